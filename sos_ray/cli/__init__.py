@@ -1,0 +1,1 @@
+"""The `sos-ray` command: each subcommand parses, calls one stage, and prints."""

@@ -1,0 +1,263 @@
+"""The subcommands. Nothing heavy is imported until one of them runs."""
+
+from importlib.metadata import version as installed_version
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import sos_ray
+from sos_ray.cli.output import execute
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Images = Annotated[str, Argument(metavar="IMAGES", help="A folder or URI.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="What `label` wrote.")]
+Merged = Annotated[str, Argument(metavar="FILE", help="A COCO file, such as `merge` writes.")]
+OutFile = Annotated[str, Option("--out", metavar="FILE", help="The file to write.")]
+OutFolder = Annotated[str, Option("--out", metavar="DIR", help="The folder to write.")]
+Subset = Annotated[str | None, Option(metavar="FILE", help="Take this COCO file's images and ids.")]
+Originals = Annotated[str | None, Option(metavar="FILE", help="Your own annotations, as COCO.")]
+TruthFile = Annotated[str, Option(metavar="FILE", help="The true objects, as COCO.")]
+Known = Annotated[
+    str | None, Option(metavar="voc|all|none|NAME,NAME", help="The classes that count as known.")
+]
+Config = Annotated[str | None, Option(metavar="FILE", help="Settings in YAML.")]
+Changes = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
+]
+Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
+
+
+def _settings(stage: str, config: str | None, changes: list[str] | None, **flags: Any) -> Any:
+    """The stage's section: the file, then `--set`, then the flags."""
+    from sos_ray.formats import settings
+
+    given = [f"{key}={value}" for key, value in flags.items() if value is not None]
+    return dict(getattr(settings.load(config, [*(changes or []), *given], stage), stage))
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(installed_version("sos-ray"))
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Label the objects that nobody annotated, and train a class-agnostic Mask R-CNN on them."""
+
+
+@app.command()
+def label(
+    images: Images,
+    out: Annotated[str, Option(metavar="RUN", help="The run to begin or resume.")],
+    annotations: Subset = None,
+    preset: Annotated[
+        str | None, Option(metavar="authors|paper|grid", help="Default: authors.")
+    ] = None,
+    sam: Annotated[
+        str | None, Option(metavar="vit-b|vit-l|vit-h|PATH", help="Default: vit-h.")
+    ] = None,
+    precision: Annotated[
+        str | None, Option(metavar="auto|fp32|bf16|int8", help="Default: auto.")
+    ] = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Find object masks in a pool of images. Run it again to resume."""
+    flags = {"preset": preset, "sam": sam, "precision": precision}
+    execute(
+        lambda: sos_ray.label(
+            images, out, annotations, **_settings("label", config, changes, **flags)
+        ),
+        as_json,
+    )
+
+
+@app.command()
+def status(
+    run: RunFolder, config: Config = None, changes: Changes = None, as_json: Json = False
+) -> None:
+    """Count a run's labeled, pending and failed images."""
+
+    def stage() -> dict[str, Any]:
+        if config or changes:
+            _settings("label", config, changes)
+        return sos_ray.status(run)
+
+    execute(stage, as_json, failures_count=False)
+
+
+@app.command()
+def merge(
+    run: RunFolder,
+    out: OutFile,
+    annotations: Originals = None,
+    known: Known = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Write a run's masks and your annotations as one COCO file."""
+    execute(
+        lambda: sos_ray.merge(
+            run, out, annotations, **_settings("merge", config, changes, known=known)
+        ),
+        as_json,
+    )
+
+
+@app.command()
+def score(
+    file: Merged,
+    truth: TruthFile,
+    known: Known = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Measure pseudo annotations against the unknown objects."""
+    execute(
+        lambda: sos_ray.score(file, truth, **_settings("score", config, changes, known=known)),
+        as_json,
+    )
+
+
+@app.command()
+def train(
+    file: Merged,
+    images: Annotated[str, Option(metavar="DIR", help="The folder or URI of its images.")],
+    out: Annotated[str, Option(metavar="MODEL", help="The model folder to write.")],
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Train a class-agnostic Mask R-CNN. Run it again to resume."""
+    execute(
+        lambda: sos_ray.train(file, images, out, **_settings("train", config, changes)), as_json
+    )
+
+
+@app.command()
+def predict(
+    model: Annotated[str, Argument(metavar="MODEL", help="What `train` wrote.")],
+    images: Images,
+    out: OutFile,
+    annotations: Subset = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Run a trained model over images, and write COCO results."""
+    execute(
+        lambda: sos_ray.predict(
+            model, images, out, annotations, **_settings("predict", config, changes)
+        ),
+        as_json,
+    )
+
+
+@app.command()
+def evaluate(
+    results: Annotated[str, Argument(metavar="RESULTS", help="What `predict` wrote.")],
+    truth: TruthFile,
+    known: Known = None,
+    budget: Annotated[str | None, Option(metavar="ldet|oln", help="Default: ldet.")] = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Measure open-world mask AP and AR."""
+    flags = {"known": known, "budget": budget}
+    execute(
+        lambda: sos_ray.evaluate(results, truth, **_settings("evaluate", config, changes, **flags)),
+        as_json,
+    )
+
+
+@app.command()
+def report(
+    run: RunFolder,
+    out: OutFolder,
+    annotations: Originals = None,
+    known: Known = None,
+    images: Annotated[
+        str | None, Option(metavar="DIR", help="The images, if they have moved.")
+    ] = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Write a page that shows a run's labels."""
+
+    def stage() -> dict[str, Any]:
+        values = _settings("report", config, changes)
+        qualified = [change for change in changes or [] if change.startswith("merge.")]
+        merge = _settings("merge", config, qualified, known=known)
+        return sos_ray.write_report(run, out, annotations, images, merge, **values)
+
+    execute(stage, as_json)
+
+
+@app.command()
+def export(
+    file: Merged,
+    out: Annotated[str, Option(metavar="FILE|DIR", help="A file for coco, a folder for yolo.")],
+    format: Annotated[str | None, Option(metavar="coco|yolo", help="Default: coco.")] = None,
+    images: Annotated[
+        str | None, Option(metavar="DIR", help="For yolo: copy the images in.")
+    ] = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Write masks as polygons, for CVAT, Label Studio or YOLO."""
+    execute(
+        lambda: sos_ray.export(
+            file, out, images, **_settings("export", config, changes, format=format)
+        ),
+        as_json,
+    )
+
+
+@app.command()
+def convert(
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="An LVIS or UVO file, or an ADE20K folder.")
+    ],
+    out: OutFile,
+    as_json: Json = False,
+) -> None:
+    """Write LVIS, ADE20K or UVO annotations as plain COCO."""
+    execute(lambda: sos_ray.convert(source, out), as_json)
+
+
+@app.command()
+def run(
+    config: Annotated[str, Argument(metavar="CONFIG.yaml", help="The experiment.")],
+    out: Annotated[str | None, Option(metavar="DIR", help="In place of the file's `out`.")] = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Label, merge, train, predict and evaluate. Finished stages are skipped."""
+    execute(
+        lambda: sos_ray.run(config, [*(changes or []), *([f"out={out}"] if out else [])]), as_json
+    )
+
+
+@app.command()
+def demo(out: OutFolder = "sos-ray-demo", as_json: Json = False) -> None:
+    """Try the whole job on a few bundled photographs."""
+    execute(lambda: sos_ray.demo(out), as_json)

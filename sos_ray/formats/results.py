@@ -1,0 +1,46 @@
+"""COCO results files: a list of scored masks."""
+
+from collections import defaultdict
+
+import msgspec
+
+from sos_ray import masks
+from sos_ray.errors import InputError
+from sos_ray.formats import coco, jsonio
+from sos_ray.formats.storage import Location, Place
+
+Detections = tuple[list[masks.Rle], list[float]]
+"""One image's masks and their scores."""
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: int
+    score: float
+    segmentation: list[list[float]] | dict
+
+
+def read(place: Place, truth: coco.Dataset) -> dict[int, Detections]:
+    """The detections of each image that has any. Each must be one of `truth`'s images."""
+    file = Location.of(place)
+    text = jsonio.read_text(file)
+    if bytes(text[:100]).lstrip().startswith(b"{"):
+        raise InputError(f"{file} is not a list of results. For a merged file, use `score`")
+    groups = defaultdict(list)
+    for result in jsonio.parse(text, list[_Result], file):
+        groups[result.image_id].append(result)
+    detections = {}
+    for image_id, results in groups.items():
+        if image_id not in truth.images:
+            raise InputError(
+                f"{file} has results for image {image_id}, which {truth.source} does not list. "
+                "Give `predict` that file as --annotations, so that it uses its ids"
+            )
+        width, height = truth.size(image_id)
+        try:
+            rles = [masks.to_rle(result.segmentation, height, width) for result in results]
+            if any(rle["size"] != [height, width] for rle in rles):
+                raise ValueError(f"a mask's size is not the image's, {width} x {height}")
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{file}: a segmentation of image {image_id}: {error}") from error
+        detections[image_id] = rles, [result.score for result in results]
+    return detections

@@ -1,0 +1,1 @@
+"""One image in, scored masks out. Nothing here needs Ray."""

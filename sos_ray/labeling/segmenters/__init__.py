@@ -1,0 +1,1 @@
+"""Segmenters turn an image and points into scored masks."""

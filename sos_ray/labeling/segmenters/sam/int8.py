@@ -1,0 +1,89 @@
+"""Linear layers in 8-bit integers on oneDNN, for x86 processors."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+from segment_anything.modeling import ImageEncoderViT
+from torch import Tensor, nn
+
+from sos_ray.labeling.segmenters.sam.encoder import encode
+
+# Without VNNI, the processor adds two u8 x s8 products in 16 bits. Weights within 64 cannot
+# saturate that sum, so every x86 processor computes the same integers.
+_WEIGHT_RANGE = 64
+
+
+class Int8Linear(nn.Module):
+    """`linear` with one scale for each token and one for each output channel.
+
+    `statistics` is (2, inputs): each input channel's mean, and its largest distance from that mean.
+    The mean moves into the bias, and half of each channel's spread (in the logarithm) moves into
+    the weights, so that a few large channels do not use up a token's 8 bits.
+    """
+
+    def __init__(self, linear: nn.Linear, statistics: Tensor) -> None:
+        super().__init__()
+        mean, spread = statistics
+        weight = linear.weight
+        smooth = (spread.clamp_min(1e-4) / weight.abs().amax(0).clamp_min(1e-4)).sqrt()
+        self.gain, self.shift = 1 / smooth, -mean / smooth
+        self.bias = linear.bias
+        self.offset = linear.bias + weight @ mean
+        weight = weight * smooth
+        self.scales = weight.abs().amax(1).clamp_min(1e-12) / _WEIGHT_RANGE
+        self.zeros = torch.zeros(len(weight), dtype=torch.int64)
+        integers = weight.div_(self.scales[:, None]).round_().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(integers, None)
+        self.middle = torch.tensor(128.5)  # the zero point, and a half: the cast truncates
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = torch.addcmul(self.shift, x.flatten(0, -2), self.gain)
+        peak = torch.maximum(tokens.amax(1, keepdim=True), -tokens.amin(1, keepdim=True))
+        step = peak.clamp_min_(1e-12) / 127
+        integers = torch.addcmul(self.middle, tokens, 1 / step, out=tokens).to(torch.uint8)
+        sums = torch.ops.onednn.qlinear_pointwise(
+            integers, 1.0, 128, self.packed, self.scales, self.zeros,
+            None, 1.0, 0, torch.float32, "none", [], "",
+        )  # fmt: skip
+        return torch.addcmul(self.offset, sums, step, out=sums).unflatten(0, x.shape[:-1])
+
+
+def _linears(encoder: ImageEncoderViT) -> dict[str, nn.Linear]:
+    return {name: m for name, m in encoder.named_modules() if isinstance(m, nn.Linear)}
+
+
+def calibration_picture() -> np.ndarray:
+    """(768, 1024, 3) uint8: three of scikit-image's photographs, side by side."""
+    from skimage import data
+
+    canvas = Image.new("RGB", (1024, 768))
+    canvas.paste(Image.fromarray(data.astronaut()).resize((512, 768)), (0, 0))
+    canvas.paste(Image.fromarray(data.coffee()).resize((512, 384)), (512, 0))
+    canvas.paste(Image.fromarray(data.chelsea()).resize((512, 384)), (512, 384))
+    return np.array(canvas)
+
+
+def measure(encoder: ImageEncoderViT, pixels: Tensor) -> dict[str, Tensor]:
+    """Each linear layer's `statistics`, from one float32 pass over `pixels`."""
+    statistics = {}
+
+    def record(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        tokens = inputs[0].flatten(0, -2)
+        mean = tokens.mean(0)
+        spread = torch.maximum(tokens.amax(0) - mean, mean - tokens.amin(0))
+        statistics[name] = torch.stack([mean, spread])
+
+    with ExitStack() as hooks:
+        for name, linear in _linears(encoder).items():
+            hooks.enter_context(linear.register_forward_pre_hook(partial(record, name)))
+        encode(encoder, pixels)
+    return statistics
+
+
+def to_int8(encoder: ImageEncoderViT, statistics: dict[str, Tensor]) -> None:
+    """Replace the encoder's linear layers."""
+    for name, linear in _linears(encoder).items():
+        encoder.set_submodule(name, Int8Linear(linear, statistics[name]))

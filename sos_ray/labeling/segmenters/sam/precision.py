@@ -1,0 +1,44 @@
+"""Choosing the encoder's arithmetic, and converting the encoder to it."""
+
+import safetensors.torch
+import torch
+from filelock import FileLock
+from segment_anything.modeling import Sam
+
+from sos_ray import hardware
+from sos_ray.errors import InputError
+from sos_ray.formats import weights
+from sos_ray.formats.storage import Location
+from sos_ray.formats.tensors import read_tensors
+from sos_ray.labeling.segmenters.sam import encoder, int8
+
+_MEASURED_IN_INT8 = ("vit-b", "vit-h")
+
+
+def choose(wanted: str, device: torch.device, digest: str) -> str:
+    """`auto` approximates on a CPU only with weights whose agreement has been measured."""
+    if wanted == "int8" and not hardware.has_int8(device):
+        raise InputError("label.precision: int8 needs device cpu, on an x86 processor with AVX2")
+    if wanted != "auto":
+        return wanted
+    if hardware.has_int8(device) and digest in map(weights.identity, _MEASURED_IN_INT8):
+        return "int8"
+    return "bf16" if hardware.has_bf16(device) else "fp32"
+
+
+def convert(sam: Sam, precision: str, digest: str) -> None:
+    if precision == "bf16":
+        encoder.to_bfloat16(sam.image_encoder)
+    elif precision == "int8":
+        int8.to_int8(sam.image_encoder, _statistics(sam, digest))
+
+
+def _statistics(sam: Sam, digest: str) -> dict[str, torch.Tensor]:
+    """Measured once a machine, by whichever actor comes first."""
+    path = weights.cache_folder() / f"{digest}.int8.safetensors"
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            picture = torch.from_numpy(int8.calibration_picture()).permute(2, 0, 1)
+            measured = int8.measure(sam.image_encoder, sam.preprocess(picture[None]))
+            Location.of(path).write(safetensors.torch.save(measured))
+    return read_tensors(path)
