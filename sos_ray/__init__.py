@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sos_ray.pipeline.predict import predict
     from sos_ray.pipeline.report import write_report
     from sos_ray.pipeline.status import status
+    from sos_ray.pipeline.study import study
     from sos_ray.pipeline.train import train
 
 # Imported at first use, because most of them bring in torch or Ray.
@@ -33,13 +34,14 @@ _HOMES = {
     "run": "pipeline.experiment",
     "score": "pipeline.evaluate",
     "status": "pipeline.status",
+    "study": "pipeline.study",
     "train": "pipeline.train",
     "write_report": "pipeline.report",
 }
 
 __all__ = [
     "Detector", "InputError", "Labeler", "convert", "demo", "evaluate", "export", "label", "merge",
-    "predict", "run", "score", "status", "train", "write_report",
+    "predict", "run", "score", "status", "study", "train", "write_report",
 ]  # fmt: skip
 
 

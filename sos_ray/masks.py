@@ -27,6 +27,12 @@ def decode(rle: Rle) -> np.ndarray:
     return coco_mask.decode(rle)
 
 
+def decode_box(rle: Rle) -> tuple[int, int, np.ndarray]:
+    """The left and top of the mask's box, and the mask within it."""
+    left, top, width, height = boxes([rle])[0].astype(int).tolist()
+    return left, top, decode(rle)[top : top + height, left : left + width].copy("K")
+
+
 def from_edges(edges: np.ndarray, height: int, width: int) -> Rle:
     """The mask that switches on and off at `edges`: sorted offsets, counted column by column."""
     offsets, times = np.unique(edges[edges < height * width], return_counts=True)
@@ -63,7 +69,18 @@ def iou(
     """
     if not len(a) or not len(b):
         return np.zeros((len(a), len(b)))
-    return coco_mask.iou(a, b, list(crowd) or [False] * len(b))
+    return coco_mask.iou(a, b, list(crowd) or [False] * len(b))  # type: ignore[arg-type]
+
+
+def intersections(overlaps: np.ndarray, a_areas: np.ndarray, b_areas: np.ndarray) -> np.ndarray:
+    """The shared areas behind a matrix of plain overlaps."""
+    return np.rint(overlaps * (a_areas[:, None] + b_areas) / (1 + overlaps))
+
+
+def rectangle(box: Sequence[float]) -> list[list[float]]:
+    """A box as a polygon."""
+    x, y, width, height = box
+    return [[x, y, x + width, y, x + width, y + height, x, y + height]]
 
 
 def box_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -32,15 +32,18 @@ Config = Annotated[str | None, Option(metavar="FILE", help="Settings in YAML.")]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
 ]
+Experiment = Annotated[str, Argument(metavar="CONFIG.yaml", help="Its data and settings.")]
+OtherOut = Annotated[str | None, Option(metavar="DIR", help="In place of the file's `out`.")]
 Json = Annotated[bool, Option("--json", help="Print the summary as one JSON object.")]
 
 
 def _settings(stage: str, config: str | None, changes: list[str] | None, **flags: Any) -> Any:
-    """The stage's section: the file, then `--set`, then the flags."""
+    """What is set in the stage's section: by the file, then `--set`, then the flags."""
     from sos_ray.formats import settings
 
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
-    return dict(getattr(settings.load(config, [*(changes or []), *given], stage), stage))
+    section = getattr(settings.load(config, [*(changes or []), *given], stage), stage)
+    return {key: getattr(section, key) for key in section.model_fields_set}
 
 
 def _version(wanted: bool) -> None:
@@ -64,10 +67,16 @@ def label(
     out: Annotated[str, Option(metavar="RUN", help="The run to begin or resume.")],
     annotations: Subset = None,
     preset: Annotated[
-        str | None, Option(metavar="authors|paper|grid", help="Default: authors.")
+        str | None,
+        Option(
+            metavar="NAME", help="ranked (the default), fast, authors, paper, grid or bottom-up."
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, Option(metavar="DIR", help="For bottom-up: what `train` wrote.")
     ] = None,
     sam: Annotated[
-        str | None, Option(metavar="vit-b|vit-l|vit-h|PATH", help="Default: vit-h.")
+        str | None, Option(metavar="vit-b|vit-l|vit-h|sam2-tiny|PATH", help="Default: vit-h.")
     ] = None,
     precision: Annotated[
         str | None, Option(metavar="auto|fp32|bf16|int8", help="Default: auto.")
@@ -77,7 +86,7 @@ def label(
     as_json: Json = False,
 ) -> None:
     """Find object masks in a pool of images. Run it again to resume."""
-    flags = {"preset": preset, "sam": sam, "precision": precision}
+    flags = {"preset": preset, "sam": sam, "precision": precision, "model": model}
     execute(
         lambda: sos_ray.label(
             images, out, annotations, **_settings("label", config, changes, **flags)
@@ -106,14 +115,18 @@ def merge(
     out: OutFile,
     annotations: Originals = None,
     known: Known = None,
+    levels: Annotated[
+        str | None, Option(metavar="wholes|parts|both", help="For bottom-up. Default: wholes.")
+    ] = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
     """Write a run's masks and your annotations as one COCO file."""
+    flags = {"known": known, "levels": levels}
     execute(
         lambda: sos_ray.merge(
-            run, out, annotations, **_settings("merge", config, changes, known=known)
+            run, out, annotations, **_settings("merge", config, changes, **flags)
         ),
         as_json,
     )
@@ -140,13 +153,19 @@ def train(
     file: Merged,
     images: Annotated[str, Option(metavar="DIR", help="The folder or URI of its images.")],
     out: Annotated[str, Option(metavar="MODEL", help="The model folder to write.")],
+    preset: Annotated[
+        str | None, Option(metavar="mask-rcnn|bottom-up|unet", help="Default: mask-rcnn.")
+    ] = None,
+    known: Known = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
     """Train a class-agnostic Mask R-CNN. Run it again to resume."""
+    flags = {"preset": preset, "known": known}
     execute(
-        lambda: sos_ray.train(file, images, out, **_settings("train", config, changes)), as_json
+        lambda: sos_ray.train(file, images, out, **_settings("train", config, changes, **flags)),
+        as_json,
     )
 
 
@@ -244,17 +263,24 @@ def convert(
     execute(lambda: sos_ray.convert(source, out), as_json)
 
 
+def _with_out(changes: list[str] | None, out: str | None) -> list[str]:
+    return [*(changes or []), *([f"out={out}"] if out else [])]
+
+
 @app.command()
 def run(
-    config: Annotated[str, Argument(metavar="CONFIG.yaml", help="The experiment.")],
-    out: Annotated[str | None, Option(metavar="DIR", help="In place of the file's `out`.")] = None,
-    changes: Changes = None,
-    as_json: Json = False,
+    config: Experiment, out: OtherOut = None, changes: Changes = None, as_json: Json = False
 ) -> None:
     """Label, merge, train, predict and evaluate. Finished stages are skipped."""
-    execute(
-        lambda: sos_ray.run(config, [*(changes or []), *([f"out={out}"] if out else [])]), as_json
-    )
+    execute(lambda: sos_ray.run(config, _with_out(changes, out)), as_json)
+
+
+@app.command()
+def study(
+    config: Experiment, out: OtherOut = None, changes: Changes = None, as_json: Json = False
+) -> None:
+    """Compare priors and settings on one pool, encoding each image once."""
+    execute(lambda: sos_ray.study(config, _with_out(changes, out)), as_json)
 
 
 @app.command()

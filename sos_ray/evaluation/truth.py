@@ -40,5 +40,4 @@ class Truth:
         width, height = self.dataset.size(annotation.image_id)
         if annotation.has_mask:
             return annotation.rle((width, height))
-        x, y, w, h = annotation.box
-        return masks.to_rle([[x, y, x + w, y, x + w, y + h, x, y + h]], height, width)
+        return masks.to_rle(masks.rectangle(annotation.box), height, width)

@@ -132,7 +132,7 @@ class Dataset:
         return record.size
 
     def crowds(self, crowd_as_objects: bool, setting: str) -> bool:
-        """Whether `iscrowd` marks regions to pass over. Refuses a file where that leaves nothing."""
+        """Whether `iscrowd` marks regions to pass over. Refuses where that leaves nothing."""
         originals = [annotation for annotation in self.annotations if not annotation.pseudo]
         if not crowd_as_objects and originals and all(a.crowd for a in originals):
             raise InputError(
@@ -181,7 +181,7 @@ def _read_annotations(dataset: Dataset, raws: list[Raw]) -> None:
     ids = [category["id"] for category in dataset.categories]
     # An annotation without a category belongs to the only one, or else to one made for it.
     fallback = ids[0] if len(ids) == 1 else None
-    seen, renumber, uncategorised = set(), [], []
+    seen, renumber, uncategorised = set(), list[int](), list[int]()
     for index, raw in enumerate(raws):
         try:
             fields, plain = _PLAIN.decode(raw), True
@@ -303,3 +303,10 @@ def write(
     values |= {"info": values.get("info") or {}, "licenses": values.get("licenses") or []}
     lists = {"categories": categories, "images": images, "annotations": annotations}
     jsonio.write_object(out, values, lists)
+
+
+def write_dataset(out: Location, dataset: Dataset) -> dict[str, int]:
+    records = (record.fields() for record in dataset.images.values())
+    raws = (annotation.raw for annotation in dataset.annotations)
+    write(out, records, raws, dataset.categories, dataset.extra)
+    return {"images": len(dataset.images), "annotations": len(dataset.annotations)}

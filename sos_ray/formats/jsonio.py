@@ -4,7 +4,7 @@ import codecs
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -60,13 +60,15 @@ def ascii_json(value: Any) -> bytes:
     return json.dumps(msgspec.json.decode(data)).encode()
 
 
-def write_list(file: Any, items: Iterable[Any]) -> None:
-    """Stream a JSON array into an open file."""
-    separator = b"["
+def write_list(file: IO[bytes], items: Iterable[Any]) -> int:
+    """Stream a JSON array into an open file. Returns its length."""
+    length = 0
+    file.write(b"[")
     for item in items:
-        file.write(separator + ascii_json(item))
-        separator = b",\n"
-    file.write(b"[]" if separator == b"[" else b"]")
+        file.write(b",\n" + ascii_json(item) if length else ascii_json(item))
+        length += 1
+    file.write(b"]")
+    return length
 
 
 def write_object(out: Location, values: Mapping[str, Any], lists: Mapping[str, Iterable]) -> None:

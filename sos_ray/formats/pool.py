@@ -96,6 +96,11 @@ def _parts(name: str) -> list[str]:
     return [part for part in parts if part not in ("", ".", "..")] or [""]
 
 
+def relative(written: str) -> str:
+    """A name from an annotation file, as a path that stays inside whatever folder it is put in."""
+    return "/".join(part for part in _parts(written) if not part.endswith(":"))
+
+
 def stable_id(name: str) -> int:
     """An id that depends on the name alone. It stays under 2^53, which any JSON reader keeps."""
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % (2**53 - 1) + 1

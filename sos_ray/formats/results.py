@@ -7,7 +7,9 @@ import msgspec
 from sos_ray import masks
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, jsonio
+from sos_ray.formats.run import Progress, Run
 from sos_ray.formats.storage import Location, Place
+from sos_ray.formats.stored import stored_masks
 
 Detections = tuple[list[masks.Rle], list[float]]
 """One image's masks and their scores."""
@@ -44,3 +46,20 @@ def read(place: Place, truth: coco.Dataset) -> dict[int, Detections]:
             raise InputError(f"{file}: a segmentation of image {image_id}: {error}") from error
         detections[image_id] = rles, [result.score for result in results]
     return detections
+
+
+def write(run: Run, out: Location) -> int:
+    """A run's masks as results, which is how plain SAM is judged. Returns their number."""
+    labeled = Progress.of(run.listing().entries, run.shards.heads()).labeled
+    results = (
+        {
+            "image_id": labeled[name].image_id,
+            "category_id": 1,
+            "score": score,
+            "segmentation": found.rle(index),
+        }
+        for name, found in stored_masks(run.shards, labeled)
+        for index, score in enumerate(found.scores.tolist())
+    )
+    with out.writing() as file:
+        return jsonio.write_list(file, results)

@@ -73,6 +73,7 @@ class Run:
             raise InputError(f"{self.folder} is not a run: it has no manifest.json")
         self.manifest: Manifest = jsonio.read_versioned(file, Manifest, FORMAT_VERSION)
         self.shards = Shards(self.folder / "labels")
+        self.rankers = self.folder / "rankers"
 
     @staticmethod
     def start(folder: Location, manifest: Manifest) -> "Run":
@@ -103,7 +104,8 @@ class Run:
 
     def parts(self) -> list[Location]:
         """The files and folders that make up the run."""
-        return [self.folder / "manifest.json", self.folder / "pool.json", self.shards.folder]
+        files = self.folder / "manifest.json", self.folder / "pool.json"
+        return [*files, self.shards.folder, self.rankers]
 
     def listing(self) -> Listing:
         file = self.folder / "pool.json"

@@ -31,8 +31,23 @@ def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
         tree[path[0]] = value
 
 
-def load(file: Place | None, changes: Iterable[str] = (), stage: str | None = None) -> Settings:
-    """The file's settings, then `changes`. A key without a section belongs to `stage`."""
+def flattened(values: dict[str, Any]) -> dict[str, Any]:
+    """With `{"label": {"sam": x}}` as `{"label.sam": x}`."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        )
+    return flat
+
+
+def load(
+    file: Place | None,
+    changes: Iterable[str] = (),
+    stage: str | None = None,
+    values: dict[str, Any] | None = None,
+) -> Settings:
+    """The file's settings, then `changes`, then `values`. A bare key belongs to `stage`."""
     written = _yaml(Location.of(file).read_input(), Location.of(file)) if file else None
     if not isinstance(written, dict | None):
         raise InputError(f"{file} must hold keys and values, such as `label: {{sam: vit-b}}`")
@@ -41,12 +56,12 @@ def load(file: Place | None, changes: Iterable[str] = (), stage: str | None = No
         key, equals, text = change.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, but {key.split(':')[0]!r} has no value")
-        # Only lists and null need parsing: each setting reads its own type from text.
-        structured = text.strip().startswith("[") or text.strip() == "null"
+        # Only collections and null need parsing: each setting reads its own type from text.
+        structured = text.strip().startswith(("[", "{")) or text.strip() == "null"
         pairs.append((key.strip(), _yaml(text, f"--set {key}") if structured else text.strip()))
 
     tree: dict[str, Any] = {}
-    for key, value in pairs:
+    for key, value in [*pairs, *(values or {}).items()]:
         path = str(key).split(".")
         if len(path) == 1 and path[0] in Settings.model_fields and value is None:
             continue  # a section with all of its lines commented out

@@ -23,7 +23,7 @@ ROWS_PER_SHARD = 2000
 _SMALL_SHARDS = 8  # more than this many are joined
 _ABANDONED_AFTER_NS = 24 * 3600 * 10**9
 
-DROP_RULES = ("low_score", "unstable", "empty", "duplicate")
+DROP_RULES = ("low_score", "unstable", "empty", "duplicate", "merging_error")
 MASK = pa.struct(
     [
         ("counts", pa.string()),
@@ -31,6 +31,8 @@ MASK = pa.struct(
         ("area", pa.int64()),
         ("bbox", pa.list_(pa.int32())),
         ("prompt", pa.int32()),
+        ("parent", pa.int32()),
+        ("features", pa.list_(pa.float32())),
     ]
 )
 SCHEMA = pa.schema(
@@ -162,7 +164,9 @@ class Shards:
         for group in _groups(sorted(chosen), live):
             try:
                 tables = [
-                    self._read(shard, None).take([heads[name].index for name in names[shard]])
+                    self._read(shard, None)
+                    .take([heads[name].index for name in names[shard]])
+                    .cast(SCHEMA)
                     for shard in group
                     if live[shard]
                 ]

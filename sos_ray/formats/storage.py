@@ -251,10 +251,19 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[File]:
             yield File(prefix + entry.name, stat.st_size, stat.st_mtime_ns)
 
 
-def output_file(out: Place, *inputs: Place | None) -> Location:
-    """Where a stage may write its result: no folder, and none of its inputs."""
+def _output(out: Place) -> Location:
     target = Location.of(out)
     target.reach()
+    if target.is_local and "/runtime_resources/working_dir_files/" in target.path:
+        raise InputError(
+            f"{out} is in the job's working folder, which Ray deletes: use a full path or a URI"
+        )
+    return target
+
+
+def output_file(out: Place, *inputs: Place | None) -> Location:
+    """Where a stage may write its result: no folder, and none of its inputs."""
+    target = _output(out)
     if target.is_folder():
         raise InputError(f"{target} is a folder: name a file to write")
     for source in inputs:
@@ -265,8 +274,7 @@ def output_file(out: Place, *inputs: Place | None) -> Location:
 
 def output_folder(out: Place) -> Location:
     """Where a stage may write its files."""
-    target = Location.of(out)
-    target.reach()
+    target = _output(out)
     if target.is_file():
         raise InputError(f"{target} is a file: name a folder to write")
     return target

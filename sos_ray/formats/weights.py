@@ -12,11 +12,18 @@ _SHORT_NAMES = {
     "vit-b": "facebook/sam-vit-base",
     "vit-l": "facebook/sam-vit-large",
     "vit-h": "facebook/sam-vit-huge",
+    "sam2-tiny": "facebook/sam2.1-hiera-tiny",
 }
 # With these, a run can tell that it has nothing to do before it downloads anything.
 _DIGESTS = {
     "facebook/sam-vit-base": "892c410e496344e527255ccdcb2cb7244a609acb5389c7c4fdba1288f861c579",
     "facebook/sam-vit-huge": "edfb0462392541fca9af44ff039bfb32dbd0c939997f3abb77a26e23af7afd7c",
+    "facebook/sam2.1-hiera-tiny": (
+        "48c14467e5cf9e51870511feb72c89688e82dd74523142c0538b663e193ac2a7"
+    ),
+    "timm/vit_small_patch14_reg4_dinov2.lvd142m": (
+        "dca70548ecd7b03ffba6172c4db403014511b5ee6073f9fca72ba9e6e602a25d"
+    ),
     "timm/vit_small_patch16_224.dino": (
         "8d4795b8e4e327c6d841e15a2e3e6d88c45346256a43f8cdae8c26d92c806f7a"
     ),

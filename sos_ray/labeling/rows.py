@@ -5,27 +5,27 @@ import io
 import numpy as np
 from PIL import Image
 
-from sos_ray import masks
+from sos_ray import hardware, masks
 from sos_ray.config import LabelSettings
-from sos_ray.formats import weights
 from sos_ray.formats.shards import DROP_RULES, Row
-from sos_ray.labeling.labeler import Labeler, Labels, Prepared
+from sos_ray.labeling.records import Labels, Prepared
+from sos_ray.labeling.segmenters import SEGMENTERS
 
 
 class RowLabeler:
-    """What each actor of `label` holds. `digests` are the weights that the run's manifest names."""
+    """What each actor of `label` holds. It labels for several `arms` from one encoding."""
 
-    def __init__(self, settings: LabelSettings, digests: dict[str, str], device: str) -> None:
-        for key, digest in digests.items():
-            weights.fetch(getattr(settings, key), digest)
-        self.labeler = Labeler.load(**dict(settings) | {"device": device})
-        self.prepare = self.labeler.prepare
+    def __init__(self, arms: list[LabelSettings], device: str) -> None:
+        self.segmenter = SEGMENTERS[arms[0].segmenter](arms, hardware.choose_device(device))
+        self.prepare = self.segmenter.prepare
 
     def process(self, batch: list[Prepared]) -> list[Row]:
-        precision = self.labeler.segmenter.precision
         return [
-            columns(labels, image.size) | {"precision": precision}
-            for labels, image in zip(self.labeler.label(batch), batch, strict=True)
+            {
+                "precision": self.segmenter.precision,
+                "arms": [columns(labels, image.size) for labels in arms],
+            }
+            for arms, image in zip(self.segmenter.label(batch), batch, strict=True)
         ]
 
 
@@ -41,6 +41,8 @@ def columns(labels: Labels, size: tuple[int, int]) -> Row:
                 "area": area,
                 "bbox": box,
                 "prompt": mask.prompt,
+                "parent": mask.parent,
+                "features": None if mask.features is None else mask.features.tolist(),
             }
             for mask, area, box in zip(labels.masks, areas, boxes, strict=True)
         ],
@@ -52,5 +54,7 @@ def columns(labels: Labels, size: tuple[int, int]) -> Row:
 
 def _png(prior: np.ndarray) -> bytes:
     file = io.BytesIO()
-    Image.fromarray((prior / max(prior.max(), 1e-12) * 255).astype(np.uint8)).save(file, "PNG")
+    image = Image.fromarray((prior / max(prior.max(), 1e-12) * 255).astype(np.uint8))
+    image.thumbnail((64, 64))
+    image.save(file, "PNG")
     return file.getvalue()

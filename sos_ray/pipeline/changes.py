@@ -14,7 +14,7 @@ from sos_ray.formats.writer import Writer
 
 def unfinished(writer: Writer, folder: Location) -> list[Entry]:
     """Carry rows over to files that were only touched, copied or renumbered. Returns the rest."""
-    todo, doubtful, renewed = [], [], {}
+    todo, doubtful, renewed = list[Entry](), list[Entry](), {}
     for entry in writer.listing.entries:
         head = writer.heads.get(entry.name)
         if entry.problem:

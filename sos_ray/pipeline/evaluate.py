@@ -4,7 +4,7 @@ from typing import Any
 
 from sos_ray.config import EvaluateSettings, ScoreSettings
 from sos_ray.evaluation.openworld import open_world_metrics
-from sos_ray.evaluation.pseudo import pseudo_label_score
+from sos_ray.evaluation.pseudo import image_counts, totals
 from sos_ray.evaluation.truth import Truth
 from sos_ray.formats import results as results_files
 from sos_ray.formats.storage import Place
@@ -13,9 +13,10 @@ from sos_ray.pipeline.inputs import read_annotations
 
 
 def score(merged: Place, truth: Place, **values: Any) -> Summary:
-    """Precision, recall and F1 of a merged file's pseudo annotations. `values`: `score` settings."""
+    """Precision, recall and F1 of the pseudo annotations. `values` are the `score` settings."""
     settings = ScoreSettings.of(values)
-    return pseudo_label_score(read_annotations(merged), Truth.of(read_annotations(truth), settings))
+    objects = Truth.of(read_annotations(truth), settings)
+    return totals(image_counts(read_annotations(merged), objects))
 
 
 def evaluate(results: Place, truth: Place, **values: Any) -> Summary:

@@ -69,9 +69,9 @@ def map_images(
         for batch in results.iter_batches(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
-            for data in batch["result"].to_pylist():
+            for data in batch["result"].to_pylist():  # type: ignore[union-attr]
                 if isinstance(result := pickle.loads(data), Exception):
                     raise result
                 yield result
     finally:
-        ray.kill(ledger)
+        ray.kill(ledger)  # type: ignore[arg-type]

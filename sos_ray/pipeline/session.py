@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +19,11 @@ _LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+# Lines of Ray's own that recur in a healthy job, and call for nothing.
+_NOISE = (
+    "State API may be temporarily unavailable|has constructor arguments in the object store"
+    "|Reporting training result|Setting up process group|world_rank=|training worker group of size"
+)
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 
 
@@ -25,13 +31,13 @@ _BOOTSTRAP = "ray_bootstrap_config.yaml"
 def private_environment() -> Iterator[dict[str, str]]:
     """Variables under which Ray's processes contact nothing outside this machine.
 
-    Ray probes the clouds' metadata services unless the home folder has a bootstrap file. The private
+    Ray probes cloud metadata services unless the home folder has a bootstrap file. The private
     home has one, and links to all of the real home: caches, credentials and Ray's token.
     """
     real = Path.home()
     for name in (".ray", ".cache"):
         with suppress(OSError):
-            (real / name).mkdir(exist_ok=True)
+            (real / name).mkdir(0o700, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="sos-ray-home-") as home:
         for entry in real.glob("*"):
             if entry.name != _BOOTSTRAP:
@@ -45,7 +51,7 @@ def _started() -> bool:
 
 
 def cluster_address() -> str | None:
-    """The cluster that `RAY_ADDRESS` names, as in a submitted job, or that `ray start` began here."""
+    """The cluster that `RAY_ADDRESS` names, as in a job, or that `ray start` began here."""
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address
     folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
@@ -60,6 +66,17 @@ def cluster_address() -> str | None:
     return None
 
 
+_KEEPER: ContextVar[ExitStack | None] = ContextVar("keeper", default=None)
+
+
+@contextmanager
+def kept_open() -> Iterator[None]:
+    """Within the block, stages share one connection, which the first to need Ray makes."""
+    with ExitStack() as stack:
+        stack.callback(_KEEPER.reset, _KEEPER.set(_KEEPER.get() or stack))
+        yield
+
+
 @contextmanager
 def connected() -> Iterator[None]:
     """Ray, for the length of the block. A connection that the caller made is used and left open.
@@ -72,15 +89,25 @@ def connected() -> Iterator[None]:
     address = cluster_address()
     with ExitStack() as stack:
         variables = {} if address else stack.enter_context(private_environment())
-        with mock.patch.dict(os.environ, {k: v for k, v in variables.items() if k != "HOME"}):
+        logs = {"RAY_DEDUP_LOGS_SKIP_REGEX": _NOISE, "RAY_DEDUP_LOGS_ALLOW_REGEX": ": step "}
+        logs["RAY_COLOR_PREFIX"] = str(int(sys.stderr.isatty()))
+        with mock.patch.dict(os.environ, logs | variables | {"HOME": str(Path.home())}):
             import ray
         stack.callback(ray.shutdown)
+        # Ray Data trips a harmless error line in the driver's C++ log at each actor that it starts.
+        quiet = mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal")
+        worker = ray._private.worker
+        stack.enter_context(mock.patch.object(worker, "connect", quiet(worker.connect)))
         if address:
             ray.init(address, logging_level=logging.WARNING)
         else:
             # The constant covers a caller who had imported Ray already.
             constants = ray._private.ray_constants
             stack.enter_context(mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False))
+            # Ray makes a missing token in the home folder, and will not do so through a link.
+            worker.ensure_token_if_auth_enabled(create_token_if_missing=True)
             with mock.patch.dict(os.environ, variables):
                 ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
+        if keeper := _KEEPER.get():
+            keeper.push(stack.pop_all())
         yield

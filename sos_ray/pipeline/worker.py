@@ -27,14 +27,14 @@ _READERS = 8
 
 
 class Model(Protocol):
-    def prepare(self, image: Image.Image, /) -> Any:
+    def prepare(self, image: Image.Image, name: str, /) -> Any:
         """The work on one image that may run in threads."""
 
     def process(self, batch: list[Any], /) -> list[Row]: ...
 
 
 class Ledger:
-    """Remembers what was begun and never ended. It lives beside the driver, and outlasts crashes."""
+    """Remembers what was begun and never ended. Beside the driver, it outlasts crashes."""
 
     def __init__(self) -> None:
         self.open: Counter[Any] = Counter()
@@ -60,7 +60,7 @@ class Worker:
         self.readers = ThreadPoolExecutor(_READERS)
 
     def __call__(self, task: pa.Table) -> pa.Table:
-        """Errors that must end the job travel as results, so that the user sees just the message."""
+        """Errors that must end the job travel as results, so the user sees just the message."""
         result: list[Row] | Exception
         try:
             result = self._rows(
@@ -125,15 +125,15 @@ class Worker:
             return row | {"error": str(error)}, None
         width, height = picture.image.size
         row |= {"width": width, "height": height, "upright": picture.upright}
-        return row, model.prepare(picture.image)
+        return row, model.prepare(picture.image, entry.name)
 
     def _process(self, model: Model, batch: list[tuple[Row, Any]]) -> bool:
         """Fill in the rows, or return false to be called again with a smaller batch."""
         try:
             results = model.process([image for _, image in batch])
-        except (InputError, OSError):
-            raise
         except Exception as error:
+            if isinstance(error, InputError | OSError) and not isinstance(error, ImageError):
+                raise
             if _is_out_of_memory(error) and len(batch) > 1:
                 self.batch_size = len(batch) // 2
                 print(f"Out of memory: going on in batches of {self.batch_size}", file=sys.stderr)
@@ -143,7 +143,8 @@ class Worker:
                 os._exit(1)  # a CUDA error spoils the process for good; Ray starts another
             if len(batch) > 1:
                 return all(self._process(model, [item]) for item in batch)
-            results = [{"error": f"{type(error).__name__}: {error}"}]
+            kind = "" if isinstance(error, ImageError) else f"{type(error).__name__}: "
+            results = [{"error": f"{kind}{error}"}]
         for (row, _), result in zip(batch, results, strict=True):
             row |= result
         return True

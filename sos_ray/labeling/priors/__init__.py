@@ -1,22 +1,37 @@
-"""Priors say where to prompt. A new one is a file here and a line in `PRIORS`."""
+"""Priors say where to prompt. A new one is a file here, a line in `PRIORS`, and its defaults."""
 
 from collections.abc import Callable
-from typing import Protocol
 
-import numpy as np
 import torch
-from PIL import Image
 
 from sos_ray.config import LabelSettings
-from sos_ray.labeling.priors import dino, grid
-from sos_ray.labeling.sampling import Prompts
-
-
-class Prior(Protocol):
-    def __call__(self, image: Image.Image, rng: np.random.Generator) -> Prompts: ...
-
+from sos_ray.labeling.priors import (
+    cam,
+    centroids,
+    contour,
+    dino,
+    dinov2,
+    grid,
+    maps,
+    superpixels,
+    unet,
+    vocus,
+)
+from sos_ray.labeling.priors.kinds import Prior
 
 PRIORS: dict[str, Callable[[LabelSettings, torch.device], Prior]] = {
+    "cam": cam.load,
+    "contour": contour.load,
+    "deepgaze": maps.load,
     "dino": dino.load,
+    "dinov2": dinov2.load,
+    "dist": centroids.load_distribution,
     "grid": grid.load,
+    "gt": centroids.load_truth,
+    "maps": maps.load,
+    "spx": superpixels.load,
+    "unet": unet.load,
+    "vocus2": vocus.load,
 }
+
+__all__ = ["PRIORS", "Prior"]

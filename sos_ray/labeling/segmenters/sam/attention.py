@@ -29,8 +29,18 @@ def attend_in_pieces(q: Tensor, k: Tensor, v: Tensor, by_row: Tensor, by_column:
                 piece = (*group, slice(i, i + query_step))
                 rows, columns = by_row[piece].contiguous(), by_column[piece].contiguous()
                 bias = (rows[..., :, None] + columns[..., None, :]).flatten(-2)
-                out[piece] = F.scaled_dot_product_attention(q[piece], k_group, v_group, bias)
+                out[piece] = _attend_piece(q[piece], k_group, v_group, bias)
     return out
+
+
+def _attend_piece(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    if q.dtype == torch.float32:
+        return F.scaled_dot_product_attention(q, k, v, bias)
+    # Without AMX, the fused kernel gains nothing from bf16, and plain products are twice as fast.
+    scores = bias.flatten(0, 1).baddbmm_(
+        q.flatten(0, 1), k.flatten(0, 1).mT, alpha=q.shape[3] ** -0.5
+    )
+    return scores.softmax(-1).view(bias.shape) @ v
 
 
 def attend_folded(q: Tensor, k: Tensor, v: Tensor, by_row: Tensor, by_column: Tensor) -> Tensor:
@@ -99,6 +109,9 @@ def attend(attn: Attention, qkv: Tensor, row_spans: list[Span], column_spans: li
             kv[:, : real.shape[1], : real.shape[2]] = real
         k, v = (_windows(x, side, side, heads).flatten(2, 3) for x in kv.chunk(2, -1))
         q = _windows(qkv[:, rows.computed, columns.computed, :channels], height, width, heads)
+        if k.dtype != (dtype := attn.rel_pos_h.dtype):
+            # Softmax ignores what all keys share, and without it the scores lose less to rounding.
+            q, k, v = q.to(dtype), (k - k.mean(2, keepdim=True)).to(dtype), v.to(dtype)
         by_row = torch.einsum("nehwc,hkc->nehwk", q, attn.rel_pos_h[rows.offsets])
         by_column = torch.einsum("nehwc,wkc->nehwk", q, attn.rel_pos_w[columns.offsets])
         mixed = kernel(q.flatten(2, 3), k, v, by_row.flatten(2, 3), by_column.flatten(2, 3))

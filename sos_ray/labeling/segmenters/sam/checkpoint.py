@@ -8,7 +8,8 @@ from segment_anything import sam_model_registry
 from segment_anything.modeling import Sam
 
 from sos_ray.errors import InputError
-from sos_ray.formats.tensors import read_tensors
+from sos_ray.formats.tensors import IMAGENET_MEAN, IMAGENET_SPREAD, read_tensors
+from sos_ray.labeling.segmenters.sam.hiera import HieraEncoder
 
 _ARCHITECTURES = {768: "vit_b", 1024: "vit_l", 1280: "vit_h"}
 
@@ -42,25 +43,58 @@ _RENAMES = (
 )
 
 
-def _meta_key(key: str) -> str:
-    for pattern, replacement in _RENAMES:
+# Applied before those, for SAM 2.1. Its memory and its object score serve video alone.
+_SAM2_RENAMES = (
+    (r"^vision_encoder\.neck|^mask_decoder(?=\.conv_s)", "image_encoder"),
+    (r"^no_memory_embedding", r"image_encoder.\g<0>"),
+    (r"(blocks\.\d+\.mlp)\.proj_in", r"\1.fc1"),
+    (r"(blocks\.\d+\.mlp)\.proj_out", r"\1.fc2"),
+    (r"\.mlp\.proj_in", ".mlp.lin1"),
+    (r"\.mlp\.proj_out", ".mlp.lin2"),
+    (r"\.o_proj\.", ".out_proj."),
+)
+
+
+def _meta_key(key: str, first: tuple[tuple[str, str], ...] = ()) -> str:
+    for pattern, replacement in first + _RENAMES:
         key = re.sub(pattern, replacement, key)
     return key
 
 
-def load_sam(path: Path) -> Sam:
-    """Read a `.safetensors` or `.pth` file. The encoder's size is taken from the weights."""
-    state = read_tensors(path)
+def _sam(state: dict[str, torch.Tensor]) -> Sam:
     if "vision_encoder.pos_embed" in state:
         state = {_meta_key(key): value for key, value in state.items()}
+    build = sam_model_registry[_ARCHITECTURES[state["image_encoder.pos_embed"].shape[-1]]]
+    with torch.device("meta"):
+        sam = build()
+    sam.load_state_dict(state, assign=True)
+    return sam
+
+
+def _sam2(state: dict[str, torch.Tensor]) -> Sam:
+    """On one image, SAM 2.1's decoder is SAM's, with one more token and a sigmoid on its scores."""
+    state = {_meta_key(key, _SAM2_RENAMES): value for key, value in state.items()}
+    for index, row in enumerate(state["prompt_encoder.point_embeddings.weight"]):
+        state[f"prompt_encoder.point_embeddings.{index}.weight"] = row[None]
+    tokens = [state[f"mask_decoder.{name}.weight"] for name in ("mask_tokens", "obj_score_token")]
+    state["mask_decoder.mask_tokens.weight"] = torch.cat(tokens)
+    with torch.device("meta"):
+        sam = sam_model_registry["vit_b"]()
+        sam.image_encoder = HieraEncoder(sum(key.endswith("attn.qkv.weight") for key in state))
+        sam.mask_decoder.mask_tokens = torch.nn.Embedding(5, 256)
+    sam.mask_decoder.iou_prediction_head.sigmoid_output = True
+    sam.load_state_dict({key: state[key] for key in sam.state_dict()}, assign=True)
+    return sam
+
+
+def load_sam(path: Path) -> Sam:
+    """Read a `.safetensors` or `.pth` file. The architecture is taken from the weights."""
+    state = read_tensors(path)
     try:
-        build = sam_model_registry[_ARCHITECTURES[state["image_encoder.pos_embed"].shape[-1]]]
-        with torch.device("meta"):
-            sam = build()
-        sam.load_state_dict(state, assign=True)
+        sam = _sam2(state) if "no_memory_embedding" in state else _sam(state)
     except (KeyError, RuntimeError) as error:
-        raise InputError(f"{path} does not hold the weights of SAM ViT-B, -L or -H") from error
+        raise InputError(f"{path} holds neither SAM ViT-B, -L or -H, nor SAM 2.1") from error
     # These two buffers are in no checkpoint, so they would stay on the meta device.
-    sam.pixel_mean = torch.tensor([123.675, 116.28, 103.53]).view(3, 1, 1)
-    sam.pixel_std = torch.tensor([58.395, 57.12, 57.375]).view(3, 1, 1)
+    sam.pixel_mean = torch.tensor(IMAGENET_MEAN).view(3, 1, 1)
+    sam.pixel_std = torch.tensor(IMAGENET_SPREAD).view(3, 1, 1)
     return sam.float().eval().requires_grad_(False)

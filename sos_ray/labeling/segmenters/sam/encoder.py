@@ -26,7 +26,7 @@ def encode(
     start = grid[:, rows.kept][:, :, columns.kept].contiguous()
     x = start.clone()
     for block in encoder.blocks:
-        dtype = block.attn.rel_pos_h.dtype
+        dtype = block.attn.qkv.bias.dtype
         qkv = block.attn.qkv(block.norm1(x).to(dtype))
         x += block.attn.proj(attend(block.attn, qkv, *cuts[block.window_size or GRID]))
         x += block.mlp(block.norm2(x).to(dtype))

@@ -9,11 +9,8 @@ from PIL import Image
 from segment_anything.modeling import ImageEncoderViT
 from torch import Tensor, nn
 
+from sos_ray import hardware
 from sos_ray.labeling.segmenters.sam.encoder import encode
-
-# Without VNNI, the processor adds two u8 x s8 products in 16 bits. Weights within 64 cannot
-# saturate that sum, so every x86 processor computes the same integers.
-_WEIGHT_RANGE = 64
 
 
 class Int8Linear(nn.Module):
@@ -30,10 +27,12 @@ class Int8Linear(nn.Module):
         weight = linear.weight
         smooth = (spread.clamp_min(1e-4) / weight.abs().amax(0).clamp_min(1e-4)).sqrt()
         self.gain, self.shift = 1 / smooth, -mean / smooth
-        self.bias = linear.bias
+        self.bias = linear.bias.data
         self.offset = linear.bias + weight @ mean
         weight = weight * smooth
-        self.scales = weight.abs().amax(1).clamp_min(1e-12) / _WEIGHT_RANGE
+        # Without VNNI, two u8 x s8 products are added in 16 bits, which larger weights saturate.
+        largest = 127 if hardware.has_vnni() else 64
+        self.scales = weight.abs().amax(1).clamp_min(1e-12) / largest
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
         integers = weight.div_(self.scales[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(integers, None)
@@ -87,3 +86,6 @@ def to_int8(encoder: ImageEncoderViT, statistics: dict[str, Tensor]) -> None:
     """Replace the encoder's linear layers."""
     for name, linear in _linears(encoder).items():
         encoder.set_submodule(name, Int8Linear(linear, statistics[name]))
+    if hardware.has_bf16(torch.device("cpu")):
+        for block in encoder.blocks:
+            block.attn.to(torch.bfloat16)  # of its parameters, just the position tables are left

@@ -3,7 +3,7 @@
 import safetensors.torch
 import torch
 from filelock import FileLock
-from segment_anything.modeling import Sam
+from segment_anything.modeling import ImageEncoderViT, Sam
 
 from sos_ray import hardware
 from sos_ray.errors import InputError
@@ -15,19 +15,21 @@ from sos_ray.labeling.segmenters.sam import encoder, int8
 _MEASURED_IN_INT8 = ("vit-b", "vit-h")
 
 
-def choose(wanted: str, device: torch.device, digest: str) -> str:
-    """`auto` approximates on a CPU only with weights whose agreement has been measured."""
-    if wanted == "int8" and not hardware.has_int8(device):
-        raise InputError("label.precision: int8 needs device cpu, on an x86 processor with AVX2")
+def choose(wanted: str, device: torch.device, digest: str, is_sam2: bool) -> str:
+    """`auto` takes int8 only with weights whose agreement has been measured."""
+    if wanted == "int8" and (is_sam2 or not hardware.has_onednn(device)):
+        raise InputError(
+            "label.precision: int8 needs a ViT, and device cpu on an x86 processor with AVX2"
+        )
     if wanted != "auto":
         return wanted
-    if hardware.has_int8(device) and digest in map(weights.identity, _MEASURED_IN_INT8):
+    if hardware.has_onednn(device) and digest in map(weights.identity, _MEASURED_IN_INT8):
         return "int8"
     return "bf16" if hardware.has_bf16(device) else "fp32"
 
 
 def convert(sam: Sam, precision: str, digest: str) -> None:
-    if precision == "bf16":
+    if precision == "bf16" and isinstance(sam.image_encoder, ImageEncoderViT):
         encoder.to_bfloat16(sam.image_encoder)
     elif precision == "int8":
         int8.to_int8(sam.image_encoder, _statistics(sam, digest))

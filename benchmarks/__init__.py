@@ -1,0 +1,1 @@
+"""Each figure in the docs has its command here: `python -m benchmarks.NAME --help`."""

@@ -1,0 +1,53 @@
+"""Pseudo-label precision, recall and F1 of presets, ingredients and priors, as a study."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import sos_ray
+from benchmarks.common import half
+
+_AUTHORS: dict[str, Any] = {"label.preset": "authors"}
+_SEARCH = {"label.ranking": False, "label.max_overlap": 0.3}
+ARMS: dict[str, dict[str, Any]] = {
+    "authors": _AUTHORS,
+    "authors-fp32": _AUTHORS | {"label.precision": "fp32"},
+    "paper": {"label.preset": "paper"},
+    "ranked": {},
+    "ranked-shipped": {"merge.ranker": "shipped"},
+    "ranked-first-round": {"label.later_prompts": 0},
+    "unranked-first-round": _SEARCH,
+    "fast": {"label.preset": "fast"},
+    "fast-shipped": {"label.preset": "fast", "merge.ranker": "shipped"},
+    "grid": _AUTHORS | {"label.prior": "grid", "label.grid_side": 16},
+} | {
+    prior: _AUTHORS | {"label.prior": prior}
+    for prior in ("dist", "gt", "spx", "contour", "vocus2", "cam", "unet", "dino", "dinov2")
+}
+
+
+def main(
+    data: Path,
+    work: Path,
+    arms: list[str],
+    split: str = "test",
+    images: int | None = None,
+    embeddings: Path | None = None,
+) -> None:
+    """DATA holds images/ and instances.json of COCO. VOC is known."""
+    annotations = half(data, split, work, images)
+    config = {
+        "out": work,
+        "data": {"images": data / "images", "annotations": annotations, "pool": "annotations"},
+        "label": {"embeddings": embeddings},
+        "merge": {"known": "voc", "refit": True},
+        "study": {"arms": {name: ARMS[name] for name in arms}, "unet": {"iterations": 150}},
+    }
+    (work / "study.yaml").write_text(json.dumps(config, default=str))
+    print(Path(sos_ray.study(work / "study.yaml")["table"]).read_text())
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,10 @@
+# The paper's Table 5. See docs/experiments.md for the truth file. The three coco-to-* experiments
+# share one folder, and so their labels and their model.
+out: runs/coco
+data:
+  images: data/coco/train2017
+  annotations: data/coco/annotations/instances_train2017.json
+  test_images: data/uvo/frames
+  truth: data/uvo/truth.json
+label:
+  preset: authors

@@ -1,0 +1,13 @@
+# The paper's Table 2.
+out: runs/voc-to-non-voc
+data:
+  images: data/coco/train2017
+  annotations: data/coco/annotations/instances_train2017.json
+  test_images: data/coco/val2017
+  truth: data/coco/annotations/instances_val2017.json
+label:
+  preset: authors
+merge:
+  known: voc
+evaluate:
+  known: voc

@@ -1,0 +1,74 @@
+"""Priors that read annotations: where known objects tend to be, and where unknown ones are."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from sos_ray import masks
+from sos_ray.config import LabelSettings
+from sos_ray.errors import ImageError, InputError
+from sos_ray.formats import coco
+from sos_ray.formats.classes import known_ids
+from sos_ray.formats.pool import Names
+from sos_ray.labeling.priors.kinds import Prior
+from sos_ray.labeling.records import Prepared
+from sos_ray.labeling.sampling import Prompts, sample_points, shape_prior
+
+_BINS = 64
+_MOST_OBJECTS = 100_000
+
+
+def _centroids(dataset: coco.Dataset, objects: Iterable[coco.Annotation]) -> np.ndarray:
+    """(n, 2), as `Prompts.points`."""
+    points = []
+    for each in objects:
+        size = dataset.size(each.image_id)
+        left, top, width, height = each.box
+        x, y = width / 2, height / 2
+        if each.has_mask:
+            left, top, pixels = masks.decode_box(each.rle(size))
+            if not pixels.size:
+                continue
+            y, x = np.argwhere(pixels).mean(0) + 0.5
+        points.append(((left + x) / size[0], (top + y) / size[1]))
+    return np.array(points, np.float32).reshape(-1, 2).clip(0, 1)
+
+
+def _read(settings: LabelSettings, known: bool) -> coco.Dataset:
+    dataset = coco.read(str(settings.prior_source))
+    ids = known_ids(dataset, settings.prior_known)
+    dataset.annotations = [
+        each
+        for each in dataset.annotations
+        if not each.crowd and (each.category_id in ids) == known
+    ]
+    if not dataset.annotations:
+        kind = "known" if known else "unknown"
+        raise InputError(f"{dataset.source} has no {kind} object: check label.prior_known")
+    return dataset
+
+
+def load_distribution(settings: LabelSettings, device: torch.device) -> Prior:
+    dataset = _read(settings, known=True)
+    step = -(-len(dataset.annotations) // _MOST_OBJECTS)
+    x, y = _centroids(dataset, dataset.annotations[::step]).T
+    counts = np.histogram2d(y, x, _BINS, [(0, 1), (0, 1)])[0].astype(np.float32)
+    prior = shape_prior(counts, settings.prior_floor, settings.prior_from_minimum)
+    spacing = settings.prompt_spacing
+    return lambda image, rng: Prompts(sample_points(prior, settings.prompts, spacing, rng), counts)
+
+
+def load_truth(settings: LabelSettings, device: torch.device) -> Prior:
+    """An upper bound for studies: it looks at the objects that are to be found."""
+    dataset = _read(settings, known=False)
+    ids = {record.name: record.id for record in dataset.images.values()}
+    names = Names(ids)
+
+    def truth(image: Prepared, rng: Generator) -> Prompts:
+        if (name := names.find(image.name or "")) is None:
+            raise ImageError(f"{dataset.source} does not list it")
+        return Prompts(_centroids(dataset, dataset.by_image.get(ids[name], ()))[: settings.prompts])
+
+    return truth

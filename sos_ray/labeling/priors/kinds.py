@@ -1,0 +1,17 @@
+"""The interface of a prior, and the part that all priors with a map share."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.random import Generator
+
+from sos_ray.config import LabelSettings
+from sos_ray.labeling.records import Prepared
+from sos_ray.labeling.sampling import Prompts, from_map
+
+Prior = Callable[[Prepared, Generator], Prompts]
+
+
+def sampled(measure: Callable[[Prepared], np.ndarray], settings: LabelSettings) -> Prior:
+    """The prior that draws its points from the map, (rows, columns), that `measure` gives."""
+    return lambda image, rng: from_map(measure(image), image.size, settings, rng)

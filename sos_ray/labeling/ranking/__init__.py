@@ -1,0 +1,1 @@
+"""Objectness: `label` searches widely and describes each mask, and `merge` ranks by that."""

@@ -1,0 +1,56 @@
+"""The objectness model: a weighted sum of a mask's features, as plain data."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from sos_ray.formats import jsonio
+from sos_ray.formats.storage import Location
+
+FORMAT_VERSION = 1
+
+_LIMIT = 4  # standard deviations
+# Where no mask stands out, as among cells, an image's best are objects all the same.
+_LEADER = 2
+_WITHIN = 0.5
+
+
+class Ranker(msgspec.Struct, frozen=True):
+    format_version: int
+    origin: Literal["shipped", "fitted"]
+    classes: list[str]  # the user's classes that it has seen
+    spreads: list[float]
+    weights: list[float]
+    offset: float
+
+    @staticmethod
+    def shipped(label_settings: Mapping[str, Any]) -> "Ranker":
+        data = files(__package__).joinpath(shipped_name(label_settings)).read_bytes()
+        return jsonio.parse_versioned(data, Ranker, FORMAT_VERSION, "the shipped ranker")
+
+    @staticmethod
+    def read(file: Location) -> "Ranker":
+        return jsonio.read_versioned(file, Ranker, FORMAT_VERSION)
+
+    def objectness(self, features: np.ndarray) -> np.ndarray:
+        """(n,) from 0 to 1, for all of one image's `features`. From 0.5, a mask is an object."""
+        logits = standardised(relative(features), self.spreads) @ self.weights + self.offset
+        leader = np.sort(logits)[::-1][: _LEADER + 1][-1]
+        return 1 / (1 + np.exp(min(0, leader - _WITHIN) - logits))
+
+
+def shipped_name(label_settings: Mapping[str, Any]) -> str:
+    """SAM 2 scores its masks in another way, and has a ranker of its own."""
+    return "sam2.json" if "sam2" in label_settings["sam"] else "sam.json"
+
+
+def relative(features: np.ndarray) -> np.ndarray:
+    """Against the image's other masks, which carries over to images of another kind."""
+    return features - features.mean(0, dtype=np.float64)
+
+
+def standardised(features: np.ndarray, spreads: Any) -> np.ndarray:
+    return (features / spreads).clip(-_LIMIT, _LIMIT)

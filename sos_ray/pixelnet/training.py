@@ -1,0 +1,67 @@
+"""The pixel network as something to train."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sos_ray.bottomup.losses import entity_losses
+from sos_ray.config import TrainSettings
+from sos_ray.errors import InputError
+from sos_ray.formats import weights
+from sos_ray.formats.tensors import load_into
+from sos_ray.pixelnet.crops import UNANNOTATED, UNCERTAIN, Crops
+from sos_ray.pixelnet.network import PixelNet
+
+_FIELD = 256
+_FEATURES = {"bottom-up": 24, "unet": 0}
+_RATE = 3e-3  # AdamW's, at a batch of 16
+
+
+def config_for(settings: TrainSettings) -> dict[str, Any]:
+    """The architecture is the start of the weights' name, as timm has it: `resnet18.a1_in1k`."""
+    name = settings.backbone or "resnet18"
+    architecture = name.rstrip("/").rpartition("/")[2].partition(".")[0]
+    if not timm.is_model(architecture):
+        raise InputError(f"train.backbone: {architecture} is not an architecture of timm")
+    shape = {"architecture": architecture, "features": _FEATURES[settings.preset], "field": _FIELD}
+    backbone = settings.backbone and weights.absolute(settings.backbone)
+    return {"model": shape, "test_pipeline": None, "backbone": backbone, "base_batch": 16}
+
+
+class Trainee:
+    max_norm = 5.0
+
+    def __init__(
+        self, config: dict[str, Any], device: torch.device, half: torch.dtype | None
+    ) -> None:
+        self.device, self.half = device, half
+        self.model, self.transform = PixelNet(**config["model"]), Crops(config["model"]["field"])
+        if config["backbone"]:
+            load_into(self.model.backbone, config["backbone"], "train.backbone")
+        self.model.to(device).train()
+        self.optimizer = torch.optim.AdamW(self.model.parameters(), _RATE, fused=True)
+
+    def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
+        """Each term by name, and their sum as `loss`."""
+        inputs, entities = (
+            torch.stack([sample[key] for sample in samples]).to(self.device)
+            for key in ("inputs", "entities")
+        )
+        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+            logits, features = wrapped(inputs.contiguous(memory_format=torch.channels_last))
+        step = entities.shape[1] // logits.shape[1]
+        inside, certain = (
+            F.avg_pool2d(pixels.float(), step)
+            for pixels in (entities > UNANNOTATED, entities != UNCERTAIN)
+        )
+        terms = {"annotated": F.binary_cross_entropy_with_logits(logits, inside, certain)}
+        if features.shape[-1]:
+            # An output pixel that straddles a border belongs to neither side.
+            high, low = (F.max_pool2d(sign * entities.float(), step) * sign for sign in (1, -1))
+            coarse = torch.where(high == low, high, UNCERTAIN).long()
+            each = [entity_losses(*pair) for pair in zip(features, coarse, strict=True)]
+            terms |= {name: torch.stack([one[name] for one in each]).mean() for name in each[0]}
+        return terms | {"loss": torch.stack(list(terms.values())).sum()}
