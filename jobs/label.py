@@ -1,4 +1,4 @@
-"""`sos-ray label` as a job: ray job submit --runtime-env jobs/env.yaml -- python jobs/label.py ..."""
+"""`sos-ray label` as an entry point for `ray job submit`. See docs/cluster.md."""
 
 import sys
 

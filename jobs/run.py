@@ -1,4 +1,4 @@
-"""`sos-ray run` as a job: ray job submit --runtime-env jobs/env.yaml -- python jobs/run.py ..."""
+"""`sos-ray run` as an entry point for `ray job submit`. See docs/cluster.md."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""`sos-ray train` as a job: ray job submit --runtime-env jobs/env.yaml -- python jobs/train.py ..."""
+"""`sos-ray train` as an entry point for `ray job submit`. See docs/cluster.md."""
 
 import sys
 

@@ -65,5 +65,5 @@ def enlarge_patch(
         coarse = torch.arange(start - 1, start + length + 1)
         matrices.append((1 - (places[:, None] - coarse).abs()).clamp_min(0))
         starts.append(first)
-    logits = torch.from_numpy(np.pad(inside, 1)) - 0.5
+    logits = torch.from_numpy(np.pad(inside, 1)).float() - 0.5
     return enlarge(logits, matrices[0], matrices[1], (starts[0], starts[1], size[1], size[0]))

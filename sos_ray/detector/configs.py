@@ -16,7 +16,7 @@ from sos_ray.errors import InputError
 from sos_ray.formats import weights
 from sos_ray.formats.storage import Location
 
-_DEFAULT = "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
+DEFAULT = "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
 _PAPER_SHORT_SIDE = 640, 800
 _LOADERS = {"LoadImageFromFile", "LoadAnnotations"}
 _RESIZERS = {"Resize", "RandomResize", "RandomChoiceResize"}
@@ -30,7 +30,7 @@ def _package_folder(name: str) -> str:
     return os.path.dirname(spec.origin)
 
 
-def _read(name: str) -> dict[str, Any]:
+def read(name: str) -> dict[str, Any]:
     with ExitStack() as stack:
         # mmengine resolves `mmdet::` through pkg_resources, which setuptools no longer has.
         for module in ("mmengine.config.config", "mmengine.config.utils"):
@@ -75,8 +75,8 @@ def _resized(steps: list[dict[str, Any]], resize: dict[str, Any]) -> list[dict[s
 
 def config_for(settings: TrainSettings) -> dict[str, Any]:
     """Plain data: the model, both pipelines, the optimizer, and which weights to start from."""
-    name = settings.mmdet_config or _DEFAULT
-    full = _read(name)
+    name = settings.mmdet_config or DEFAULT
+    full = read(name)
     try:
         config = {
             "model": full["model"],

@@ -14,6 +14,7 @@ from PIL import Image
 from sos_ray import hardware, masks
 from sos_ray.config import PredictSettings
 from sos_ray.detector import configs
+from sos_ray.detector.precision import speed_up
 from sos_ray.detector.samples import Transform, register
 from sos_ray.enlarge import enlarge, resampling
 from sos_ray.errors import InputError
@@ -62,8 +63,8 @@ class Detector:
             raise InputError(f"{file} needs a class that is not imported: {error}") from error
         with file.local_copy() as path:
             network.load_state_dict(read_tensors(path))
-        network.to(hardware.choose_device(settings.device)).eval()
-        network.to(memory_format=torch.channels_last)
+        hardware.for_inference(network, device := hardware.choose_device(settings.device))
+        speed_up(network, device, None)
         return cls(network, config["test_pipeline"])
 
     def __call__(self, image: images.Source) -> list[Detection]:

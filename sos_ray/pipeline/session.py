@@ -94,10 +94,6 @@ def connected() -> Iterator[None]:
         with mock.patch.dict(os.environ, logs | variables | {"HOME": str(Path.home())}):
             import ray
         stack.callback(ray.shutdown)
-        # Ray Data trips a harmless error line in the driver's C++ log at each actor that it starts.
-        quiet = mock.patch.dict(os.environ, RAY_BACKEND_LOG_LEVEL="fatal")
-        worker = ray._private.worker
-        stack.enter_context(mock.patch.object(worker, "connect", quiet(worker.connect)))
         if address:
             ray.init(address, logging_level=logging.WARNING)
         else:
@@ -105,7 +101,7 @@ def connected() -> Iterator[None]:
             constants = ray._private.ray_constants
             stack.enter_context(mock.patch.object(constants, "ENABLE_RAY_CLUSTER", False))
             # Ray makes a missing token in the home folder, and will not do so through a link.
-            worker.ensure_token_if_auth_enabled(create_token_if_missing=True)
+            ray._private.worker.ensure_token_if_auth_enabled(create_token_if_missing=True)
             with mock.patch.dict(os.environ, variables):
                 ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
         if keeper := _KEEPER.get():

@@ -31,10 +31,7 @@ def study(config: Place, changes: Iterable[str] = ()) -> Summary:
     if base.study.train and not base.data.truth:
         raise InputError("study.train needs data.test_images and data.truth")
     out = output_folder(base.out)
-    arms = {
-        name: settings_files.load(config, changes, values=_completed(base, out, name, values))
-        for name, values in _arms(base).items()
-    }
+    arms = arm_settings(config, changes, base, out)
     experiments = {name: Experiment(arm, out / "labels") for name, arm in arms.items()}
     annotations = coco.read(base.data.annotations)
     truths = {
@@ -61,6 +58,15 @@ def study(config: Place, changes: Iterable[str] = ()) -> Summary:
     log.info("\n%s", comparison.table(rows))
     files = {"table": str(out / "study.md"), "plot": str(out / "study.svg")}
     return {"arms": rows, **files, "failures": failures}
+
+
+def arm_settings(
+    config: Place, changes: list[str], base: Settings, out: Location
+) -> dict[str, Settings]:
+    return {
+        name: settings_files.load(config, changes, values=_completed(base, out, name, values))
+        for name, values in _arms(base).items()
+    }
 
 
 def _arms(base: Settings) -> dict[str, dict[str, Any]]:

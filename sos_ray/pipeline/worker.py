@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -68,6 +69,8 @@ class Worker:
             )
         except (InputError, OSError) as error:
             result = error
+        except Exception:
+            result = RuntimeError(traceback.format_exc())
         return pa.table({"result": [pickle.dumps(result)]})
 
     def _begin(self, *key: str) -> int:
@@ -92,8 +95,10 @@ class Worker:
                 resources.check_visible(self.folder)
                 if self._begin("load", task) >= MAX_CRASHES:
                     raise OSError("actors keep dying as they load the model: is memory short?")
-                self.model = self.build()
-                self._end("load", task)
+                try:
+                    self.model = self.build()
+                finally:
+                    self._end("load", task)
             return self.model
 
     def _alone(self, model: Model, entry: Entry) -> Row:

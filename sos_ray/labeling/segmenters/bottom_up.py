@@ -40,10 +40,10 @@ class BottomUp:
         sides = resolutions(image.small, field) if settings.refine else [field]
         levels = (self._segments(image, side, settings.min_score, dropped) for side in sides)
         tree = sorted(walk(refine(levels, dropped)), key=lambda pair: -pair[0].score)
-        places: dict[Segment | None, int] = {segment: index for index, (segment, _) in enumerate(tree)}
-        found = [
-            Mask(each.rle, each.score, parent=places.get(parent)) for each, parent in tree
-        ]
+        places: dict[Segment | None, int] = {
+            segment: index for index, (segment, _) in enumerate(tree)
+        }
+        found = [Mask(each.rle, each.score, parent=places.get(parent)) for each, parent in tree]
         return Labels(found, NO_PROMPTS, dropped)
 
     def _segments(

@@ -24,7 +24,9 @@ from sos_ray.labeling.segmenters.sam.resident import ResidentSam
 class Arm:
     """One way to prompt SAM and to choose among its masks."""
 
-    def __init__(self, settings: LabelSettings, prior: Prior, describer: dinov2.Dinov2 | None) -> None:
+    def __init__(
+        self, settings: LabelSettings, prior: Prior, describer: dinov2.Dinov2 | None
+    ) -> None:
         self.settings, self.prior, self.describer = settings, prior, describer
 
     def prompts(self, image: Prepared) -> tuple[Prompts, np.random.Generator]:

@@ -1,0 +1,46 @@
+import json
+import re
+
+import pytest
+
+from tests.support.tools import ROOT, box, cli, make_pool, make_run, python
+
+
+def test_help_and_status_import_neither_torch_nor_ray(tmp_path):
+    run = make_run(tmp_path / "run", make_pool(tmp_path / "pool", 1), {})
+    for words in (["--help"], ["status", run], ["merge", run, "--out", tmp_path / "a.json"]):
+        imports = python("-X", "importtime", "-m", "sos_ray", *words).stderr
+        assert "typer" in imports and not re.search(r"\| +(torch|ray)$", imports, re.M)
+
+
+def test_exit_codes_and_json(tmp_path):
+    folder = make_pool(tmp_path / "pool", ["a.png"])
+    (folder / "b.heic").touch()
+    run = make_run(tmp_path / "run", folder, {"a.png": [box(1, 1, 5, 5)]})
+    done = cli("status", run, "--json")
+    assert done.exit_code == 0
+    assert json.loads(done.stdout).items() >= {"images": 2, "labeled": 1, "failed": 1}.items()
+    done = cli("merge", run, "--out", tmp_path / "a.json", "--json")
+    assert (
+        done.exit_code == 3 and json.loads(done.stdout)["pseudo"] == 1 and "b.heic" in done.stderr
+    )
+    done = cli("label", folder, "--out", run, "--set", "sed=1")
+    assert (done.exit_code, done.stdout) == (2, "") and "did you mean seed" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "forbidden"),
+    [
+        ("formats", "ray|mm.*|sos_ray.(cli|pipeline|labeling|detector|evaluation|report)"),
+        *(
+            (package, "ray|mm.*|sos_ray.(cli|pipeline|detector)")
+            for package in ("labeling", "bottomup", "pixelnet", "evaluation", "report")
+        ),
+        ("detector", "ray|sos_ray.(cli|pipeline)"),
+        ("pipeline", "mm.*|sos_ray.cli"),
+    ],
+)
+def test_imports_run_one_way(package, forbidden):
+    pattern = re.compile(rf"^\s*(from|import) ({forbidden})\b", re.M)
+    files = (ROOT / "sos_ray" / package).rglob("*.py")
+    assert [file for file in files if pattern.search(file.read_text())] == []

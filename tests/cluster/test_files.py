@@ -1,0 +1,37 @@
+"""The files in cluster/, against the schemas that Kubernetes and Ray publish."""
+
+import json
+from importlib.resources import files
+
+import jsonschema
+import kubernetes_validate
+from ruamel.yaml import YAML
+
+from tests.support.tools import ROOT
+
+
+def read(name):
+    return YAML(typ="safe").load(ROOT / "cluster" / name)
+
+
+def test_the_schedule():
+    assert kubernetes_validate.validate(read("cronjob.yaml"), "1.34", strict=True)
+
+
+def test_the_ray_jobs_pods_and_its_authentication():
+    spec = read("rayjob.yaml")["spec"]["rayClusterSpec"]
+    for group in [spec["headGroupSpec"], *spec["workerGroupSpecs"]]:
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}} | group["template"]
+        assert kubernetes_validate.validate(pod, "1.34", strict=True)
+    assert spec["authOptions"] == {"mode": "token"}
+    assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
+    assert f"ray=={spec['rayVersion']}" in (ROOT / "constraints.txt").read_text()
+
+
+def test_the_vm_cluster():
+    content = read("aws.yaml")
+    jsonschema.validate(
+        content, json.loads((files("ray") / "autoscaler/ray-schema.json").read_text())
+    )
+    start = content["head_start_ray_commands"][-1]
+    assert "RAY_AUTH_MODE=token" in start and "--dashboard-host=127.0.0.1" in start

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import supervision
+from hypothesis import given
+from pycocotools import mask as reference
+from pycocotools.coco import COCO
+
+import sos_ray
+from sos_ray import masks
+from sos_ray.errors import InputError
+from sos_ray.formats import polygons
+from tests.support.tools import SEEDS, annotation, box, dataset, make_pool, save
+
+SIZE = 400, 300
+
+
+@given(SEEDS)
+def test_polygons_cover_exactly_their_mask(seed):
+    mask = np.random.default_rng(seed).random((12, 15)) < 0.6
+    pieces = polygons.pieces(masks.encode(mask))
+    for rings in (pieces, [[ring for piece in pieces for ring in piece]]):
+        flat = [polygons.joined(piece).ravel().tolist() for piece in rings]
+        drawn = reference.merge(reference.frPyObjects(flat, 12, 15))
+        assert np.array_equal(reference.decode(drawn), mask)
+
+
+@pytest.fixture
+def shape():
+    """A ring, an island in its hole, and a piece apart."""
+    y, x = np.indices(SIZE[::-1])
+    radius = np.hypot(x - 140, y - 150)
+    return ((radius > 60) & (radius < 120)) | (radius < 25) | ((x > 320) & (y < 90))
+
+
+@pytest.fixture
+def merged(shape, tmp_path):
+    objects = [annotation(1, masks.encode(shape), category=2, score=0.9)]
+    objects.append(annotation(2, box(0, 0, 9, 9, SIZE), iscrowd=1))
+    return save(tmp_path / "a.json", dataset(objects, size=SIZE, categories=["a: b", "no"]))
+
+
+def test_coco_reads_back_with_pycocotools(merged, shape, tmp_path):
+    sos_ray.export(merged, tmp_path / "out.json")
+    read = COCO(tmp_path / "out.json")
+    assert len(read.anns[1]["segmentation"]) == 3 and read.anns[1]["score"] == 0.9
+    assert np.array_equal(read.annToMask(read.anns[1]), shape)
+
+
+def test_yolo_reads_back_with_supervision(merged, shape, tmp_path):
+    out, folder = tmp_path / "yolo", make_pool(tmp_path / "pool", ["a.png"], SIZE)
+    assert sos_ray.export(merged, out, folder, format="yolo")["crowds_left_out"] == 1
+    paths = map(str, (out / "images", out / "labels", out / "data.yaml"))
+    read = supervision.DetectionDataset.from_yolo(*paths, force_masks=True)
+    ((_, _, found),) = read
+    assert [read.classes[index] for index in found.class_id] == ["no"]
+    mask = np.asarray(found.mask[0])
+    assert (mask & shape).sum() / (mask | shape).sum() > 0.95 and not mask[150, 100]
+
+
+def test_yolo_stays_in_its_folder_and_spares_others_labels(tmp_path):
+    content = dataset([annotation(1, box(1, 1, 9, 9))], ["..\\..\\a.png"])
+    file = save(tmp_path / "a.json", content)
+    sos_ray.export(file, tmp_path / "out", format="yolo")
+    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.txt")] == [
+        "out/labels/a.txt"
+    ]
+    (tmp_path / "out/data.yaml").write_text("names: [mine]")
+    with pytest.raises(InputError, match="did not write"):
+        sos_ray.export(file, tmp_path / "out", format="yolo")
+
+
+def test_yolo_refuses_two_images_with_one_stem(tmp_path):
+    file = save(tmp_path / "a.json", dataset([], ["a.png", "a.jpg"]))
+    with pytest.raises(InputError, match="one YOLO label file"):
+        sos_ray.export(file, tmp_path / "out", format="yolo")
