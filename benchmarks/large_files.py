@@ -1,4 +1,4 @@
-"""`evaluate`, `merge`, `report` and `status` at COCO's size, on a sample's real shapes, repeated."""
+"""`evaluate`, `merge`, `report` and `status` at COCO's size, on real shapes, repeated."""
 
 import hashlib
 import json

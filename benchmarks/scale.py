@@ -16,7 +16,7 @@ _OPTIONS = json.dumps({"masks": 5, "batch_size": 8, "images_per_task": 32})
 
 
 def main(folder: Path, full_size: int = 3000, counts: str = "10000,100000") -> None:
-    """FOLDER's photographs are repeated at their own size, and as thumbnails for the large pools."""
+    """FOLDER's photographs are repeated as they are, and as thumbnails for the large pools."""
     photographs, rows = sorted(file.resolve() for file in folder.iterdir()), {}
     with tempfile.TemporaryDirectory() as work:
         thumbnails = [Path(work, file.name) for file in photographs]

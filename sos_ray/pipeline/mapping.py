@@ -3,6 +3,7 @@
 import logging
 import math
 import pickle
+import warnings
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
@@ -73,6 +74,7 @@ def _one_pass(
     dataset.context.enable_progress_bars = False
     dataset.context.max_errored_blocks = -1
     dataset.context.max_consecutive_actor_init_deaths = _FRUITLESS_PASSES
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")  # `max_restarts` is one
     results: Any = dataset.map_batches(
         Worker,
         fn_constructor_args=arguments,
