@@ -48,12 +48,12 @@ def test_a_killed_driver_resumes_and_two_actors_agree_with_one(photos, tmp_path)
     wait_for(lambda: list(tmp_path.glob("one/labels/*.parquet")), 400)
     children = driver.children(recursive=True)
     driver.kill()
-    assert psutil.wait_procs(children, 60)[1] == []
     summary = python(*words, "--out", tmp_path / "one").summary
     assert summary["labeled"] == 3 > summary["processed"] > 0
     python(*words, "--out", tmp_path / "two", "--set", "actors=2")
     assert labels_of(tmp_path / "one") == labels_of(tmp_path / "two")
     assert all(labels_of(tmp_path / "one").values())
+    assert psutil.wait_procs(children, 120)[1] == []  # Ray's agents take a minute to give up
 
 
 def test_two_workers_resume_after_one_is_killed(photos, truth, tmp_path):
@@ -73,12 +73,14 @@ def test_two_workers_resume_after_one_is_killed(photos, truth, tmp_path):
     assert board.Scalars("train/loss")[-1].step == 4
 
 
-class TestOnOneRay:
-    @pytest.fixture(scope="class", autouse=True)
-    def one_ray(self):
-        with session.kept_open():
-            yield
+@pytest.fixture(scope="class")
+def one_ray():
+    with session.kept_open():
+        yield
 
+
+@pytest.mark.usefixtures("one_ray")
+class TestOnOneRay:
     def test_run_repeats_only_what_a_change_affects(self, photos, truth, tmp_path):
         files = {"images": photos, "annotations": truth, "test_images": photos, "truth": truth}
         content = {"out": str(tmp_path), "data": {key: str(value) for key, value in files.items()}}
@@ -120,9 +122,9 @@ class TestOnOneRay:
         arms = sos_ray.study(save(tmp_path / "a.yaml", content))["arms"]
         assert len(arms) == 4 and len(list(tmp_path.glob("labels/*"))) == 2
         assert caplog.text.count("actor(s)") == 1
-        assert (
-            arms["gt max_per_image=10"]["recall"] == 100 and arms["unet max_per_image=1"]["pseudo"]
-        )
+        counts = {name: arm["pseudo"] for name, arm in arms.items()}
+        assert counts["gt max_per_image=1"] == 1  # one image has an unknown object
+        assert counts["unet max_per_image=1"] == 3 < counts["unet max_per_image=10"]
         assert "gt max_per_image=1 |" in (tmp_path / "study.md").read_text()
         assert "<svg" in (tmp_path / "study.svg").read_text()
 

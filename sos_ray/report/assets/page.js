@@ -3,7 +3,7 @@ const gallery = document.getElementById("gallery");
 const cards = [...gallery.children].map((figure) => ({
   figure,
   text: `${figure.dataset.name} ${figure.dataset.categories}`.toLowerCase(),
-  masks: [...figure.querySelectorAll(".pseudo path")],
+  masks: [...figure.querySelectorAll("g.pseudo path")],
 }));
 const keys = {
   name: () => 0,
