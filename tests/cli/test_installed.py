@@ -1,10 +1,9 @@
-"""The demo from a built wheel, outside the checkout, with no network but loopback."""
+"""The installed demo, outside the checkout, with no network but loopback."""
 
 import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -15,14 +14,33 @@ from tests.support.tools import ROOT, load, program, python
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_runs_from_a_wheel_and_stays_on_loopback(tmp_path):
+def contents(site):
+    files = (path for path in (site / "sos_ray").rglob("*") if path.is_file())
+    return {path.relative_to(site): path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """The package, installed from a git URL. A wheel installs the very same files."""
+    base = tmp_path_factory.mktemp("installed")
+    source = base / "source"
+    shutil.copytree(ROOT / "sos_ray", source / "sos_ray")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for words in (["init"], ["add", "."], ["commit", "-m", "Add all"]):
+        subprocess.run([*git, *words], check=True, capture_output=True)
+    python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", base, source)
+    origins = {"site": f"git+{source.as_uri()}", "other": next(base.glob("*.whl"))}
+    for name, origin in origins.items():
+        python("-m", "pip", "install", "--no-deps", "--no-compile", "-t", base / name, origin)
+    assert contents(base / "site") == contents(base / "other") != {}
+    return base / "site"
+
+
+def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
     if subprocess.run(["unshare", "--net", "true"]).returncode:
         pytest.skip("a network namespace needs root")
-    source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(ROOT / "sos_ray", source / "sos_ray")
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    python("-m", "pip", "install", "--no-deps", "--target", site, source)
     for name in ("vit-b", LabelSettings().dinov2, TrainSettings().backbone):
         weights.fetch(name)
 
@@ -30,19 +48,7 @@ def test_the_demo_runs_from_a_wheel_and_stays_on_loopback(tmp_path):
     trace += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none", "-s", "0"]
     script = f'{program("ip")} link set lo up && exec "$@"'
     done = subprocess.run(
-        [
-            "unshare",
-            "--net",
-            "sh",
-            "-c",
-            script,
-            "sh",
-            *trace,
-            sys.executable,
-            "-m",
-            "sos_ray",
-            "demo",
-        ],
+        ["unshare", "--net", "sh", "-c", script, "sh", *trace, site / "bin/sos-ray", "demo"],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(site)},
         capture_output=True,
