@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
 from sos_ray import masks
 from sos_ray.config import ExportSettings
@@ -53,7 +54,8 @@ def to_yolo(
     _require_ours(out)
     classes = {category["id"]: index for index, category in enumerate(dataset.categories)}
     description = io.BytesIO()
-    titles = {index: str(category["name"]) for index, category in enumerate(dataset.categories)}
+    # Quoted, because YOLO tools read YAML 1.1, in which a bare `no` is not text.
+    titles = {index: Quoted(str(each["name"])) for index, each in enumerate(dataset.categories)}
     YAML().dump({"train": "images", "val": "images", "names": titles}, description)
     (out / "data.yaml").write(_MARK + description.getvalue())
 

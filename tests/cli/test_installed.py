@@ -44,19 +44,20 @@ def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
     for name in ("vit-b", LabelSettings().dinov2, TrainSettings().backbone):
         weights.fetch(name)
 
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    assert str(site) in python("-c", "import sos_ray; print(sos_ray)", **outside).stdout
     trace = [program("strace"), "-f", "--seccomp-bpf", "-o", "trace"]
     trace += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none", "-s", "0"]
     script = f'{program("ip")} link set lo up && exec "$@"'
     done = subprocess.run(
         ["unshare", "--net", "sh", "-c", script, "sh", *trace, site / "bin/sos-ray", "demo"],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(site)},
+        **outside,
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr[-3000:]
     out = tmp_path / "sos-ray-demo"
-    assert str(out / "report/index.html") in done.stdout and list(site.rglob("demo*.pyc"))
+    assert str(out / "report/index.html") in done.stdout
     assert len(load(out / "merged.json")["annotations"]) >= 8
     assert len(list(out.glob("overlays/*"))) == 4 and (out / "model/model.safetensors").is_file()
     addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', (tmp_path / "trace").read_text())

@@ -1,10 +1,12 @@
 """The files in cluster/, against the schemas that Kubernetes and Ray publish."""
 
 import json
+import zipfile
 from importlib.resources import files
 
 import jsonschema
 import kubernetes_validate
+from ray._private.runtime_env.packaging import create_package
 from ruamel.yaml import YAML
 
 from tests.support.tools import ROOT
@@ -35,3 +37,13 @@ def test_the_vm_cluster():
     )
     start = content["head_start_ray_commands"][-1]
     assert "RAY_AUTH_MODE=token" in start and "--dashboard-host=127.0.0.1" in start
+
+
+def test_a_job_uploads_code_and_configs_alone(tmp_path):
+    wanted = ["configs/a.yaml", "jobs/run.py", "sos_ray/cli/commands.py"]
+    for name in [*wanted, "photos/a.jpg", "x/a.jpg", ".env", "mine.json"]:
+        (tmp_path / "root" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "root" / name).touch()
+    excludes = read("../jobs/env.yaml")["excludes"]
+    create_package(str(tmp_path / "root"), tmp_path / "a.zip", False, excludes=excludes)
+    assert sorted(zipfile.ZipFile(tmp_path / "a.zip").namelist()) == wanted

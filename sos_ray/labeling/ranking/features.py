@@ -105,7 +105,8 @@ def _appearance(cover: Tensor, patches: Patches) -> Columns:
     ring = F.max_pool2d((cover > 0.3 * cover.amax((1, 2), True)).float(), 5, 1, 2) * (cover < 0.05)
     own, around = _mean(cover**2, features), _mean(ring, features)
     look = F.normalize(own, dim=1)
-    frame = F.pad(torch.zeros_like(cover[:1, 1:-1, 1:-1]), (1, 1, 1, 1), value=1.0)
+    frame = torch.ones_like(cover[:1])
+    frame[:, 1:-1, 1:-1] = 0
     alike = look @ features.T
     near = (alike / 0.1).softmax(1)
     heads = patches.attention.flatten(1)

@@ -1,6 +1,7 @@
 """Starting the workers on Ray Train, and waiting for them."""
 
 import logging
+import tempfile
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,9 @@ from ray.train.torch import TorchTrainer
 from sos_ray.errors import InputError
 from sos_ray.formats.examples import Examples
 from sos_ray.formats.storage import Location
-from sos_ray.pipeline import resources
+from sos_ray.pipeline import resources, session
 from sos_ray.pipeline.training.job import Job
+from sos_ray.pipeline.training.rendezvous import OneMachine
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +34,11 @@ def launch(job: Job, examples: Examples) -> None:
     filesystem, path = job.scratch.parent.arrow()
     # A config may name weights of its own, which mmengine would otherwise unpickle.
     variables = plan.variables | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
+    private = session.cluster_address() is None and ray.util.get_node_ip_address() == "127.0.0.1"
+    meeting = tempfile.TemporaryDirectory()
     trainer = TorchTrainer(
         _run,
+        torch_config=OneMachine(folder=meeting.name) if private else None,
         train_loop_config={
             "job": replace(job, threads=plan.threads),
             "examples": ray.put(examples),
@@ -61,4 +66,5 @@ def launch(job: Job, examples: Examples) -> None:
             if job.refusal.is_file():
                 raise InputError(job.refusal.read().decode()) from None
     finally:
+        meeting.cleanup()
         job.scratch.delete()
