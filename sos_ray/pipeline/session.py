@@ -6,7 +6,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from unittest import mock
@@ -83,9 +83,14 @@ def connected() -> Iterator[None]:
 
     Modules that import Ray must be imported inside the block: Ray reads its settings at import.
     """
-    if _started():
+    # A node on the driver's machine unpacks a job's working folder anew, and torch cannot be
+    # imported from the deleted one. So the block ends by entering the folder again.
+    with chdir(os.curdir), nullcontext() if _started() else _connection():
         yield
-        return
+
+
+@contextmanager
+def _connection() -> Iterator[None]:
     address = cluster_address()
     with ExitStack() as stack:
         variables = {} if address else stack.enter_context(private_environment())
