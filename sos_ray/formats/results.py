@@ -1,6 +1,7 @@
 """COCO results files: a list of scored masks."""
 
 from collections import defaultdict
+from typing import TypedDict
 
 import msgspec
 
@@ -15,10 +16,15 @@ Detections = tuple[list[masks.Rle], list[float]]
 """One image's masks and their scores."""
 
 
+class _Rle(TypedDict):
+    size: list[int]
+    counts: str | list[int]
+
+
 class _Result(msgspec.Struct, gc=False):
     image_id: int
     score: float
-    segmentation: list[list[float]] | dict
+    segmentation: list[list[float]] | _Rle
 
 
 def read(place: Place, truth: coco.Dataset) -> dict[int, Detections]:
@@ -42,7 +48,7 @@ def read(place: Place, truth: coco.Dataset) -> dict[int, Detections]:
             rles = [masks.to_rle(result.segmentation, height, width) for result in results]
             if any(rle["size"] != [height, width] for rle in rles):
                 raise ValueError(f"a mask's size is not the image's, {width} x {height}")
-        except (KeyError, TypeError, ValueError) as error:
+        except (TypeError, ValueError) as error:
             raise InputError(f"{file}: a segmentation of image {image_id}: {error}") from error
         detections[image_id] = rles, [result.score for result in results]
     return detections

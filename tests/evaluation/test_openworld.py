@@ -61,3 +61,10 @@ def test_empty_results_and_an_unknown_image(tmp_path):
     stray = [{"image_id": 77, "score": 1, "segmentation": box(1, 1, 9, 9)}]
     done = cli("evaluate", save(tmp_path / "results.json", stray), "--truth", truth)
     assert done.exit_code == 2 and "image 77" in done.stderr
+
+
+@pytest.mark.parametrize("size", [[48.0, 64.0], ["48", "64"]])
+def test_a_masks_size_may_be_written_in_other_ways(size, tmp_path):
+    truth = save(tmp_path / "truth.json", dataset([annotation(1, box(1, 1, 9, 9))]))
+    found = [{"image_id": 1, "score": 1, "segmentation": box(1, 1, 9, 9) | {"size": size}}]
+    assert sos_ray.evaluate(save(tmp_path / "results.json", found), truth)["ar100"] == 100
