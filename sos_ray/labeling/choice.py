@@ -54,7 +54,7 @@ def choose(
 ) -> dict[int, float]:
     """The score of each mask to keep, by index, best first."""
     if ranker and found.features is not None and len(found):
-        return _ranked(found, ranker.objectness(found.features), originals, rules, dropped)
+        return _ranked(found, ranker.objectness(found), originals, rules, dropped)
     order: Sequence[int] = range(len(found))
     scores = found.scores.tolist()
     if rules.levels:

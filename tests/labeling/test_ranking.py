@@ -65,8 +65,12 @@ def test_labels_stay_until_a_refit(tmp_path):
     assert pseudo(run, many, refit=True)[0] == pseudo(run, many)[0] == "fitted"
 
 
-def test_an_image_of_look_alikes_is_not_left_empty():
-    assert (SHIPPED.objectness(np.ones((30, len(SHIPPED.weights)))) >= 0.5).all()
+def test_look_alikes_are_kept_and_scenery_is_not(tmp_path):
+    alike = {"features": [1.0] * len(SHIPPED.weights)}
+    cells, sky = CELLS[17:22], box(0, 0, 64, 12)
+    found = {"a.png": [rle | alike for rle in [sky, *cells]]}
+    run = make_run(tmp_path / "run", make_pool(tmp_path / "pool", found), found, preset="ranked")
+    assert [rle for _, rle, _ in pseudo(run, None)[1]] == cells
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("sos_ray/labeling/ranking/*.*")), ids=str)

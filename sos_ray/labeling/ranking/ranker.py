@@ -9,6 +9,7 @@ import numpy as np
 
 from sos_ray.formats import jsonio
 from sos_ray.formats.storage import Location
+from sos_ray.formats.stored import StoredMasks
 
 FORMAT_VERSION = 1
 
@@ -16,6 +17,9 @@ _LIMIT = 4  # standard deviations
 # Where no mask stands out, as among cells, an image's best are objects all the same.
 _LEADER = 2
 _WITHIN = 0.5
+# Sky, walls and floors run from border to border. Known objects alone do not teach that well.
+_SCENERY = 0.6  # for each border past the first
+_MARGIN = 0.005  # of the long side
 
 
 class Ranker(msgspec.Struct, frozen=True):
@@ -35,11 +39,19 @@ class Ranker(msgspec.Struct, frozen=True):
     def read(file: Location) -> "Ranker":
         return jsonio.read_versioned(file, Ranker, FORMAT_VERSION)
 
-    def objectness(self, features: np.ndarray) -> np.ndarray:
-        """(n,) from 0 to 1, for all of one image's `features`. From 0.5, a mask is an object."""
-        logits = standardised(relative(features), self.spreads) @ self.weights + self.offset
+    def objectness(self, found: StoredMasks) -> np.ndarray:
+        """(n,) from 0 to 1, for all of one image's masks. From 0.5, a mask is an object."""
+        assert found.features is not None
+        logits = standardised(relative(found.features), self.spreads) @ self.weights + self.offset
+        logits -= _SCENERY * (_borders_reached(found) - 1).clip(0)
         leader = np.sort(logits)[::-1][: _LEADER + 1][-1]
         return 1 / (1 + np.exp(min(0, leader - _WITHIN) - logits))
+
+
+def _borders_reached(found: StoredMasks) -> np.ndarray:
+    corners, sides = found.boxes[:, :2], found.boxes[:, 2:]
+    gaps = np.hstack([corners, found.size - corners - sides])
+    return (gaps <= _MARGIN * max(found.size)).sum(1)
 
 
 def shipped_name(label_settings: Mapping[str, Any]) -> str:
