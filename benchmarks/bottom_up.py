@@ -116,8 +116,8 @@ def clustering(model: Path, files: list[Path]) -> None:
     """On the features of the objects' pixels. scikit-learn gets them with their signs aligned."""
     network, rows = load_network(model, "bottom-up", torch.device("cpu")), {}
     for file in files:
-        probability, features = network.infer(from_source(file), 2 * network.field)
-        features = features[probability >= 0.4]
+        out = network.infer(from_source(file), 2 * network.field)
+        features = out.features[out.annotated >= 0]
         mean_shift(features)
         started = time.perf_counter()
         labels, modes = mean_shift(features)

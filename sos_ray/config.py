@@ -48,7 +48,7 @@ LABEL_PRESETS: dict[str, dict[str, Any]] = {
     "authors": {},
     "paper": {"prior_floor": 0.0, "prior_from_minimum": True, "max_overlap": 0.95},
     "grid": {"prior": "grid", "max_overlap": 0.7},
-    "bottom-up": {"segmenter": "bottom-up", "min_score": 0.5, "max_overlap": 0.5},
+    "bottom-up": {"segmenter": "bottom-up", "min_score": 0.6, "max_overlap": 0.5},
 }
 # As the authors' code sets them. A preset's own values come first.
 PRIOR_DEFAULTS: dict[str, dict[str, Any]] = {

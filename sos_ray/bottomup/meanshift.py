@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+CLOSENESS = 0.8
+
 _SUPPORT = 4096  # features that stand for the density
 _SEEDS = 128
 _STEPS = 30
@@ -11,7 +13,7 @@ _ROUNDS = 4
 _CHUNK = 1 << 15
 
 
-def mean_shift(features: Tensor, closeness: float = 0.8) -> tuple[Tensor, Tensor]:
+def mean_shift(features: Tensor, closeness: float = CLOSENESS) -> tuple[Tensor, Tensor]:
     """Cluster unit `features` (n, d). Returns each one's mode, (n,), and the modes, (k, d).
 
     The kernel is flat, over all whose |cosine| exceeds `closeness`. Seeds climb on an even sample.

@@ -1,7 +1,7 @@
 """A pretrained timm backbone under a light U-Net decoder."""
 
 import ast
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -18,7 +18,19 @@ from sos_ray.formats.tensors import normalised, read_tensors
 
 _STRIDE = 32
 _WIDTHS = (32, 48, 64, 96, 128)  # of the decoder, from the finest level
-_PERIODS = (16, 40, 100)  # in output pixels
+_PERIODS = (16, 44, 120, 330)  # in output pixels
+_DIRECTIONS = 3
+_FREE = 6  # dimensions of a feature that are no waves
+_STEP = 16  # output pixels of offset for each unit of the head
+
+
+class Pixels(NamedTuple):
+    """What the network says of each pixel, at the backbone's finest stride: (B, h, w, ...)."""
+
+    annotated: Tensor  # the logit of lying in an annotated object
+    overlap: Tensor | None = None  # the logit of the IoU that its segment will have with it
+    centres: Tensor | None = None  # x and y of its object's centre, in output pixels
+    features: Tensor | None = None  # of unit length
 
 
 def _block(inputs: int, outputs: int) -> nn.Sequential:
@@ -29,50 +41,64 @@ def _block(inputs: int, outputs: int) -> nn.Sequential:
 class PixelNet(nn.Module):
     """`field` is the side of the crops that it is trained on, and so its receptive field."""
 
-    def __init__(self, architecture: str, features: int, field: int) -> None:
+    def __init__(self, architecture: str, features: bool, field: int) -> None:
         super().__init__()
         self.field = field
         backbone: Any = timm.create_model(architecture, features_only=True)
         self.backbone, channels = backbone, backbone.feature_info.channels()
         widths = _WIDTHS[-len(channels) :]
-        # Waves across the image let the decoder tell apart neighbours that look the same.
-        below = [*widths[1:], 0]
         self.levels = nn.ModuleList(
-            _block(own + lower + 4 * len(_PERIODS), width)
-            for own, lower, width in zip(channels, below, widths, strict=True)
+            _block(own + lower, width)
+            for own, lower, width in zip(channels, [*widths[1:], 0], widths, strict=True)
         )
+        self.outputs = [1, 1, 2, len(_PERIODS), _FREE] if features else [1]
         self.head = nn.Sequential(
-            _block(widths[0], widths[0]), nn.Conv2d(widths[0], 1 + features, 1)
+            _block(widths[0], widths[0]), nn.Conv2d(widths[0], sum(self.outputs), 1)
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        """For normalised images (B, 3, H, W), at the backbone's finest stride: the logit of lying
-        in an annotated object, (B, h, w), and unit features, (B, h, w, features)."""
+    def forward(self, pixels: Tensor) -> Pixels:
+        """For normalised images (B, 3, H, W)."""
         x = None
         for own, level in zip(self.backbone(pixels)[::-1], self.levels[::-1], strict=True):
-            parts = [own, _waves(own, pixels.shape[2] / own.shape[2] / 2)]
             if x is not None:
-                parts.append(F.interpolate(x, own.shape[2:], mode="bilinear"))
-            x = level(torch.cat(parts, 1).contiguous(memory_format=torch.channels_last))
-        out = self.head(x).float().permute(0, 2, 3, 1)
-        return out[..., 0], F.normalize(out[..., 1:], dim=-1)
+                own = torch.cat([own, F.interpolate(x, own.shape[2:], mode="bilinear")], 1)
+            x = level(own.contiguous(memory_format=torch.channels_last))
+        annotated, *rest = self.head(x).float().permute(0, 2, 3, 1).split(self.outputs, -1)
+        if not rest:
+            return Pixels(annotated[..., 0])
+        overlap, offsets, loudness, free = rest
+        centres = places(offsets) + _STEP * offsets
+        with torch.autocast(pixels.device.type, enabled=False):
+            features = F.normalize(torch.cat([_waves(centres, loudness), free], -1), dim=-1)
+        return Pixels(annotated[..., 0], overlap[..., 0], centres, features)
 
     @torch.inference_mode()
-    def infer(self, image: Image.Image, long_side: int) -> tuple[Tensor, Tensor]:
-        """Probability (h, w) and features (h, w, features) for the image at `long_side`."""
+    def infer(self, image: Image.Image, long_side: int) -> Pixels:
+        """For a batch of this one image, at `long_side`."""
         fitted = images.fitted(image.size, long_side)
         width, height = (max(1, round(side / _STRIDE)) * _STRIDE for side in fitted)
-        logits, features = self(normalised(image, (width, height), next(self.parameters()).device))
-        return logits[0].sigmoid(), features[0]
+        return self(normalised(image, (width, height), next(self.parameters()).device))
 
 
-def _waves(like: Tensor, step: float) -> Tensor:
-    batch, _, height, width = like.shape
-    rates = 2 * torch.pi * step / torch.tensor(_PERIODS, device=like.device)[:, None, None]
-    y, x = ((torch.arange(side, device=like.device) + 0.5) for side in (height, width))
-    angles = torch.cat(torch.broadcast_tensors(rates * y[:, None], rates * x))
-    return torch.cat([angles.sin(), angles.cos()]).to(like.dtype).expand(batch, -1, -1, -1)
+def places(like: Tensor) -> Tensor:
+    """(h, w, 2): x and y of each pixel of `like`, (..., h, w, channels)."""
+    y, x = (torch.arange(side, device=like.device).float() for side in like.shape[-3:-1])
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"), -1)
+
+
+def _waves(centres: Tensor, loudness: Tensor) -> Tensor:
+    """Plane waves, read at each pixel's centre, so that neighbours which look alike still differ.
+
+    The network chooses each period's `loudness`: short waves part small objects, and long ones
+    forgive a large object's centre for being less exact.
+    """
+    count = len(_PERIODS) * _DIRECTIONS
+    turns = torch.arange(count, device=centres.device).view(_DIRECTIONS, -1).T * torch.pi / count
+    rates = 2 * torch.pi / torch.tensor(_PERIODS, device=centres.device)[:, None]
+    angles = centres @ (torch.stack([turns.cos(), turns.sin()]) * rates).flatten(1)
+    amplitudes = loudness.sigmoid().repeat_interleave(_DIRECTIONS, -1)
+    return torch.cat([amplitudes * angles.cos(), amplitudes * angles.sin()], -1)
 
 
 def load_network(model: Place, preset: str, device: torch.device) -> PixelNet:

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sos_ray.bottomup.losses import entity_losses
+from sos_ray.bottomup.losses import centre_loss, entity_losses
 from sos_ray.config import TrainSettings
 from sos_ray.errors import InputError
 from sos_ray.formats import weights
 from sos_ray.formats.tensors import load_into
 from sos_ray.pixelnet.crops import UNANNOTATED, UNCERTAIN, Crops
-from sos_ray.pixelnet.network import PixelNet
+from sos_ray.pixelnet.network import PixelNet, places
 
 _FIELD = 256
-_FEATURES = {"bottom-up": 24, "unet": 0}
+_TERMS = ("attraction", "repulsion", "segmentation", "overlap", "centre")
 _RATE = 3e-3  # AdamW's, at a batch of 16
 
 
@@ -26,7 +26,7 @@ def config_for(settings: TrainSettings) -> dict[str, Any]:
     architecture = name.rstrip("/").rpartition("/")[2].partition(".")[0]
     if not timm.is_model(architecture):
         raise InputError(f"train.backbone: {architecture} is not an architecture of timm")
-    shape = {"architecture": architecture, "features": _FEATURES[settings.preset], "field": _FIELD}
+    shape = {"architecture": architecture, "features": settings.preset != "unet", "field": _FIELD}
     backbone = settings.backbone and weights.absolute(settings.backbone)
     return {"model": shape, "test_pipeline": None, "backbone": backbone, "base_batch": 16}
 
@@ -51,17 +51,23 @@ class Trainee:
             for key in ("inputs", "entities")
         )
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
-            logits, features = wrapped(inputs.contiguous(memory_format=torch.channels_last))
-        step = entities.shape[1] // logits.shape[1]
+            out = wrapped(inputs.contiguous(memory_format=torch.channels_last))
+        step = entities.shape[1] // out.annotated.shape[1]
         inside, certain = (
             F.avg_pool2d(pixels.float(), step)
             for pixels in (entities > UNANNOTATED, entities != UNCERTAIN)
         )
-        terms = {"annotated": F.binary_cross_entropy_with_logits(logits, inside, certain)}
-        if features.shape[-1]:
-            # An output pixel that straddles a border belongs to neither side.
-            high, low = (F.max_pool2d(sign * entities.float(), step) * sign for sign in (1, -1))
-            coarse = torch.where(high == low, high, UNCERTAIN).long()
-            each = [entity_losses(*pair) for pair in zip(features, coarse, strict=True)]
-            terms |= {name: torch.stack([one[name] for one in each]).mean() for name in each[0]}
+        terms = {"annotated": F.binary_cross_entropy_with_logits(out.annotated, inside, certain)}
+        if out.features is not None:
+            # An output pixel on an object's outline belongs to it: it may end up in the mask.
+            coarse = torch.where(certain == 1, F.max_pool2d(entities.float(), step), UNCERTAIN)
+            each = [
+                entity_losses(features, own, overlap)
+                | {"centre": centre_loss(centres, places(centres), own)}
+                for own, _, overlap, centres, features in zip(coarse.long(), *out, strict=True)
+            ]
+            nothing = out.annotated.new_zeros(())
+            terms |= {
+                name: sum(one.get(name, nothing) for one in each) / len(each) for name in _TERMS
+            }
         return terms | {"loss": torch.stack(list(terms.values())).sum()}

@@ -5,8 +5,9 @@ from sklearn.cluster import MeanShift
 from sklearn.metrics import adjusted_rand_score
 from torch.nn import functional as F
 
-from sos_ray.bottomup.losses import entity_losses
+from sos_ray.bottomup.losses import centre_loss, entity_losses
 from sos_ray.bottomup.meanshift import mean_shift
+from sos_ray.pixelnet.network import places
 from tests.support.tools import SEEDS
 
 ENTITIES = torch.tensor([1, 2, 0, 3]).repeat_interleave(3).expand(6, -1)
@@ -40,7 +41,22 @@ def test_unannotated_pixels_need_not_be_one_entity():
 
 
 def test_an_image_without_entities_has_no_loss():
-    assert values(IDEAL, ENTITIES * 0).tolist() == [0, 0, 0]
+    assert entity_losses(IDEAL, ENTITIES * 0) == {}
+
+
+def test_the_score_learns_whether_neighbours_merge():
+    def learned(features):
+        logits = torch.zeros(ENTITIES.shape, requires_grad=True)
+        entity_losses(features, ENTITIES, logits)["overlap"].backward()
+        return -logits.grad[0, 0]
+
+    assert learned(IDEAL) > 0 > learned(torch.eye(6)[ENTITIES * 0])
+
+
+def test_the_centre_loss_is_least_at_each_entitys_centroid():
+    grid = places(IDEAL)
+    centres = torch.tensor([[99, 99], [1, 2.5], [4, 2.5], [10, 2.5]])[ENTITIES]
+    assert centre_loss(centres, grid, ENTITIES) == 0 < centre_loss(grid, grid, ENTITIES)
 
 
 def bundles(sizes):

@@ -13,6 +13,6 @@ def load(settings: LabelSettings, device: torch.device) -> Prior:
     network = load_network(str(settings.prior_source), "unet", device)
 
     def probability(image: Prepared) -> np.ndarray:
-        return network.infer(image.small, 2 * network.field)[0].cpu().numpy()
+        return network.infer(image.small, 2 * network.field).annotated[0].sigmoid().cpu().numpy()
 
     return sampled(probability, settings)

@@ -50,25 +50,33 @@ class BottomUp:
         self, image: Prepared, side: int, floor: float, dropped: Counter[str]
     ) -> list[Segment]:
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16"):
-            probability, features = self.network.infer(image.small, side)
-        # Pixels far under the floor cannot make a segment that passes it.
-        wanted = probability >= floor * 0.8
-        clusters = torch.zeros_like(wanted, dtype=torch.int64)
-        clusters[wanted] = mean_shift(features[wanted])[0] + 1
-        return segments(
-            clusters.cpu().numpy(), probability.cpu().numpy(), image.size, floor, dropped
-        )
+            out = self.network.infer(image.small, side)
+        assert out.features is not None and out.overlap is not None
+        probability = out.annotated[0].sigmoid()
+        clusters = _clusters(out.features[0], (probability >= min(floor, 0.5)).cpu().numpy())
+        score = probability * out.overlap[0].sigmoid()
+        return segments(clusters, score.cpu().numpy(), image.size, floor, dropped)
+
+
+def _clusters(features: torch.Tensor, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted pixel's cluster, from 1. A segment is connected, so islands go one by one."""
+    clusters, islands = np.zeros(wanted.shape, np.int64), ndimage.label(wanted)[0]
+    for number, box in enumerate(ndimage.find_objects(islands), 1):
+        if (inside := islands[box] == number).sum() >= _LEAST_PIXELS:
+            own = features[box][torch.from_numpy(inside).to(features.device)]
+            clusters[box][inside] = mean_shift(own)[0].cpu().numpy() + 1
+    return clusters
 
 
 def segments(
-    clusters: np.ndarray, probability: np.ndarray, size: Size, floor: float, dropped: Counter[str]
+    clusters: np.ndarray, score: np.ndarray, size: Size, floor: float, dropped: Counter[str]
 ) -> list[Segment]:
     """Each connected piece of a cluster, at `size`: far-off objects may share a direction."""
     from skimage.measure import label
 
     pieces, found = label(clusters, connectivity=1), []
     areas = np.bincount(pieces.ravel())
-    scores = np.bincount(pieces.ravel(), probability.ravel()) / areas.clip(1)
+    scores = np.bincount(pieces.ravel(), score.ravel()) / areas.clip(1)
     for number, box in enumerate(ndimage.find_objects(pieces), 1):
         if areas[number] < _LEAST_PIXELS:
             continue
