@@ -78,6 +78,7 @@ def nuclei(data: Path, work: Path, embeddings: Path | None = None) -> None:
         for image in ordered[3::4]
         for rle in watershed(images / image["file_name"])
     ]
+    found = [each | {"id": number} for number, each in enumerate(found, 1)]
     (work / "otsu.json").write_text(json.dumps({"images": ordered[3::4], "annotations": found}))
     table(rows | {"Otsu and watershed": _figures(work / "otsu.json", test)})
 

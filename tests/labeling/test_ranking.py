@@ -66,11 +66,27 @@ def test_labels_stay_until_a_refit(tmp_path):
 
 
 def test_look_alikes_are_kept_and_scenery_is_not(tmp_path):
-    alike = {"features": [1.0] * len(SHIPPED.weights)}
+    alike = {"features": SHIPPED.usual}
     cells, sky = CELLS[17:22], box(0, 0, 64, 12)
     found = {"a.png": [rle | alike for rle in [sky, *cells]]}
     run = make_run(tmp_path / "run", make_pool(tmp_path / "pool", found), found, preset="ranked")
     assert [rle for _, rle, _ in pseudo(run, None)[1]] == cells
+
+
+@pytest.mark.parametrize(("deviations", "kept"), [(0, range(3)), (3, range(3, 12))])
+def test_sams_score_decides_on_an_image_of_another_kind(deviations, kept, tmp_path):
+    usual = np.array(SHIPPED.usual) + deviations * np.array(SHIPPED.usual_spreads)
+    liked = 2 * np.sign(SHIPPED.weights) * SHIPPED.spreads
+    cells = CELLS[9:15] + CELLS[17:23]
+    stored = [
+        cell | {"score": 0.7, "features": list(usual + liked)}
+        if n < 3
+        else cell | {"score": 0.97, "features": list(usual - liked / 3)}
+        for n, cell in enumerate(cells)
+    ]
+    pool = make_pool(tmp_path / "pool", ["a.png"])
+    run = make_run(tmp_path / "run", pool, {"a.png": stored}, preset="ranked")
+    assert [rle for _, rle, _ in pseudo(run, None)[1]] == [cells[n] for n in kept]
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("sos_ray/labeling/ranking/*.*")), ids=str)

@@ -27,6 +27,7 @@ _FREEDOM = 12.0
 class Example(NamedTuple):
     features: np.ndarray  # (n, features)
     matches: np.ndarray  # (n,) bool
+    means: np.ndarray  # (features,), over the image
 
 
 def example(found: StoredMasks, originals: Sequence[Annotation]) -> Example:
@@ -44,21 +45,30 @@ def example(found: StoredMasks, originals: Sequence[Annotation]) -> Example:
     single = ~np.array([each.crowd for each in shapes + boxes])
     matches = overlaps[:, single].max(1, initial=0) >= _MATCH
     clear = matches | (overlaps < _DOUBT).all(1)
-    return Example(relative(found.features)[clear], matches[clear])
+    return Example(relative(found.features)[clear], matches[clear], found.features.mean(0))
 
 
 def fit(examples: Sequence[Example], classes: list[str]) -> Ranker | None:
     """None where the examples are too few."""
     if sum(each.matches.any() for each in examples) < LEAST_IMAGES:
         return None
-    features, matches = map(np.concatenate, zip(*examples, strict=True))
+    *columns, means = zip(*examples, strict=True)
+    features, matches = map(np.concatenate, columns)
     if min(matches.sum(), (~matches).sum()) < LEAST_MATCHES:
         return None
     from sklearn.linear_model import LogisticRegression
 
-    spreads = (features.std(0) + 1e-3).round(4)
+    spreads = _spreads(features)
     features = standardised(features, spreads)
     model = LogisticRegression(C=_FREEDOM / len(features), solver="newton-cholesky")
     weights = model.fit(features, matches).coef_[0].round(4)
     offset = -round(float(np.quantile(features[matches] @ weights, 1 - _KEPT_SHARE)), 4)
-    return Ranker(FORMAT_VERSION, "fitted", classes, spreads.tolist(), weights.tolist(), offset)
+    usual = np.array(means, float)
+    return Ranker(
+        FORMAT_VERSION, "fitted", classes, spreads.tolist(), weights.tolist(), offset,
+        usual.mean(0).round(4).tolist(), _spreads(usual).tolist(),
+    )  # fmt: skip
+
+
+def _spreads(rows: np.ndarray) -> np.ndarray:
+    return (rows.std(0) + 1e-3).round(4)

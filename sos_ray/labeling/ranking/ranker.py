@@ -14,7 +14,10 @@ from sos_ray.formats.stored import StoredMasks
 FORMAT_VERSION = 1
 
 _LIMIT = 4  # standard deviations
-# Where no mask stands out, as among cells, an image's best are objects all the same.
+# What it has learned misleads on images of another kind. There, SAM's own score decides.
+_STRANGE = 1.5, 2.0  # standard deviations
+_CLEAN, _CLEAN_SLOPE = 0.9, 10
+# Where no mask stands out, an image's best are objects all the same.
 _LEADER = 2
 _WITHIN = 0.5
 # Sky, walls and floors run from border to border. Known objects alone do not teach that well.
@@ -29,6 +32,8 @@ class Ranker(msgspec.Struct, frozen=True):
     spreads: list[float]
     weights: list[float]
     offset: float
+    usual: list[float]  # an image's mean features, over the images that it has seen
+    usual_spreads: list[float]
 
     @staticmethod
     def shipped(label_settings: Mapping[str, Any]) -> "Ranker":
@@ -43,9 +48,16 @@ class Ranker(msgspec.Struct, frozen=True):
         """(n,) from 0 to 1, for all of one image's masks. From 0.5, a mask is an object."""
         assert found.features is not None
         logits = standardised(relative(found.features), self.spreads) @ self.weights + self.offset
+        strange = self._strangeness(found.features)
+        logits = (1 - strange) * logits + strange * _CLEAN_SLOPE * (found.scores - _CLEAN)
         logits -= _SCENERY * (_borders_reached(found) - 1).clip(0)
         leader = np.sort(logits)[::-1][: _LEADER + 1][-1]
         return 1 / (1 + np.exp(min(0, leader - _WITHIN) - logits))
+
+    def _strangeness(self, features: np.ndarray) -> float:
+        """From 0 for an image like those that it has seen, to 1 for one of another kind."""
+        distances = (features.mean(0) - self.usual) / self.usual_spreads
+        return float(np.interp(np.sqrt(np.mean(distances**2)), _STRANGE, (0, 1)))
 
 
 def _borders_reached(found: StoredMasks) -> np.ndarray:
@@ -60,7 +72,7 @@ def shipped_name(label_settings: Mapping[str, Any]) -> str:
 
 
 def relative(features: np.ndarray) -> np.ndarray:
-    """Against the image's other masks, which carries over to images of another kind."""
+    """Against the image's other masks, which takes out what is particular to the scene."""
     return features - features.mean(0, dtype=np.float64)
 
 
