@@ -67,7 +67,6 @@ class Trainee:
                 for own, _, overlap, centres, features in zip(coarse.long(), *out, strict=True)
             ]
             nothing = out.annotated.new_zeros(())
-            terms |= {
-                name: sum(one.get(name, nothing) for one in each) / len(each) for name in _TERMS
-            }
+            for name in _TERMS:
+                terms[name] = torch.stack([one.get(name, nothing) for one in each]).mean()
         return terms | {"loss": torch.stack(list(terms.values())).sum()}
