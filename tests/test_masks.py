@@ -37,4 +37,4 @@ def test_enlarging_is_bilinear(seed):
     top, left = rng.integers(0, 6), rng.integers(0, 8)
     grid[top : top + 3, left : left + 4] = patch
     rle = enlarge_patch(patch, (top, left), grid.shape, (width, height))
-    assert_is_enlarged(rle, torch.from_numpy(grid) - 0.5, height, width)
+    assert_is_enlarged(rle, torch.from_numpy(grid).float() - 0.5, height, width)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import socket
 import sys
 import uuid
 from dataclasses import dataclass
@@ -99,6 +100,20 @@ def _actors_on(resources: dict[str, float]) -> int:
 
 def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(node_id, soft=False)
+
+
+def await_neighbours() -> None:
+    """Other nodes on the driver's machine each replace a job's working folder, as the job connects.
+
+    Until they have, nothing can be imported from it.
+    """
+    if not ray.get_runtime_context().runtime_env.get("working_dir"):
+        return
+    here, ready = ray.get_runtime_context().get_node_id(), ray.remote(lambda: None)
+    for node in _nodes():
+        if node["NodeID"] != here and node["NodeManagerHostname"] == socket.gethostname():
+            place = on_node(node["NodeID"])
+            ray.wait([ready.options(num_cpus=0, scheduling_strategy=place).remote()], timeout=30)
 
 
 def check_visible(place: Location) -> None:

@@ -6,7 +6,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from unittest import mock
@@ -83,14 +83,9 @@ def connected() -> Iterator[None]:
 
     Modules that import Ray must be imported inside the block: Ray reads its settings at import.
     """
-    # A node on the driver's machine unpacks a job's working folder anew, and torch cannot be
-    # imported from the deleted one. So the block ends by entering the folder again.
-    with chdir(os.curdir), nullcontext() if _started() else _connection():
+    if _started():
         yield
-
-
-@contextmanager
-def _connection() -> Iterator[None]:
+        return
     address = cluster_address()
     with ExitStack() as stack:
         variables = {} if address else stack.enter_context(private_environment())
@@ -100,7 +95,11 @@ def _connection() -> Iterator[None]:
             import ray
         stack.callback(ray.shutdown)
         if address:
-            ray.init(address, logging_level=logging.WARNING)
+            from sos_ray.pipeline.resources import await_neighbours
+
+            with chdir(os.curdir):  # it ends by entering the folder that has the old one's name
+                ray.init(address, logging_level=logging.WARNING)
+                await_neighbours()
         else:
             # The constant covers a caller who had imported Ray already.
             constants = ray._private.ray_constants
