@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from sos_ray import masks
 from sos_ray.labeling.candidates import Candidates
 from sos_ray.labeling.priors.dinov2 import Patches
+from sos_ray.labeling.ranking.ranker import APPEARANCE
 
 _AGREEING = 0.7  # IoU
 _CONTAINED = 0.8  # share of the area
@@ -27,12 +28,11 @@ def describe(found: Candidates, kept: list[int], points: np.ndarray, patches: Pa
     rles = [found.coarse[index] for index in kept]
     inside = np.stack([masks.decode(rle) for rle in rles])
     cover = _cover(inside, patches)
-    return (
-        _agreement(found, kept, inside[:, *pixels_at(points, found.shape)] > 0)
-        | _outline(rles, inside)
-        | _appearance(cover, patches)
-        | _family(rles, np.array(found.scores)[kept], cover, patches)
-    )
+    columns = _agreement(found, kept, inside[:, *pixels_at(points, found.shape)] > 0)
+    columns |= _outline(rles, inside)
+    appearance = _appearance(cover, patches)
+    assert slice(len(columns), len(columns) + len(appearance)) == APPEARANCE
+    return columns | appearance | _family(rles, np.array(found.scores)[kept], cover, patches)
 
 
 def _agreement(found: Candidates, kept: list[int], prompted: np.ndarray) -> Columns:

@@ -12,10 +12,12 @@ from sos_ray.formats.storage import Location
 from sos_ray.formats.stored import StoredMasks
 
 FORMAT_VERSION = 1
+APPEARANCE = slice(21, 39)
+"""The features that come from DINOv2. Unlike the others, they do not shift with SAM's size."""
 
 _LIMIT = 4  # standard deviations
 # What it has learned misleads on images of another kind. There, SAM's own score decides.
-_STRANGE = 1.5, 2.0  # standard deviations
+_STRANGE = 1.8, 2.3  # standard deviations
 _CLEAN, _CLEAN_SLOPE = 0.9, 10
 # Where no mask stands out, an image's best are objects all the same.
 _LEADER = 2
@@ -57,7 +59,7 @@ class Ranker(msgspec.Struct, frozen=True):
     def _strangeness(self, features: np.ndarray) -> float:
         """From 0 for an image like those that it has seen, to 1 for one of another kind."""
         distances = (features.mean(0) - self.usual) / self.usual_spreads
-        return float(np.interp(np.sqrt(np.mean(distances**2)), _STRANGE, (0, 1)))
+        return float(np.interp(np.sqrt(np.mean(distances[APPEARANCE] ** 2)), _STRANGE, (0, 1)))
 
 
 def _borders_reached(found: StoredMasks) -> np.ndarray:
