@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from sos_ray import masks
 
 _STRIP_PIXELS = 1 << 22
+_BAND = 256
 
 
 def resampling(*steps: tuple[int, int], device: torch.device) -> Tensor:
@@ -27,6 +28,18 @@ def _reach(matrix: Tensor, positive: Tensor) -> tuple[int, int]:
     return (int(touched[0]), int(touched[-1]) + 1) if len(touched) else (0, 0)
 
 
+def _product(matrix: Tensor, values: Tensor) -> Tensor:
+    """`matrix @ values`. Resampling is banded, so a wide matrix goes by pieces, less its zeros."""
+    if matrix.shape[1] <= _BAND or not len(matrix):
+        return matrix @ values
+    pieces = []
+    for rows in matrix.split(_BAND):
+        used = rows.amax(0).nonzero()[:, 0]
+        band = slice(int(used[0]), int(used[-1]) + 1)
+        pieces.append(rows[:, band] @ values[band])
+    return torch.cat(pieces)
+
+
 def enlarge(
     logits: Tensor,
     to_rows: Tensor,
@@ -43,11 +56,11 @@ def enlarge(
     positive = logits > 0
     top, bottom = _reach(to_rows, positive.any(1))
     left, right = _reach(to_columns, positive.any(0))
-    tall = (to_rows[top:bottom] @ logits).T
+    tall = _product(to_rows[top:bottom], logits).T
     step = max(1, _STRIP_PIXELS // max(1, bottom - top))
     edges = [np.zeros(0, np.int64)]
     for first in range(left, right, step):
-        inside = F.pad(to_columns[first : min(right, first + step)] @ tall > 0, (1, 1))
+        inside = F.pad(_product(to_columns[first : min(right, first + step)], tall) > 0, (1, 1))
         x, y = (inside[:, 1:] != inside[:, :-1]).nonzero().T
         edges.append(((x + first + before) * height + y + top + above).cpu().numpy())
     return masks.from_edges(np.concatenate(edges), height, width)

@@ -38,3 +38,9 @@ def test_enlarging_is_bilinear(seed):
     grid[top : top + 3, left : left + 4] = patch
     rle = enlarge_patch(patch, (top, left), grid.shape, (width, height))
     assert_is_enlarged(rle, torch.from_numpy(grid).float() - 0.5, height, width)
+
+
+def test_enlarging_a_fine_mask():
+    logits, cpu = torch.randn(300, 400, generator=torch.manual_seed(0)), torch.device("cpu")
+    matrices = (resampling(step, device=cpu) for step in ((300, 700), (400, 900)))
+    assert_is_enlarged(enlarge(logits, *matrices), logits, 700, 900)
