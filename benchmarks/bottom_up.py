@@ -114,7 +114,11 @@ def photographs(data: Path, work: Path, images: int = 20, iterations: int = 600)
 
 @app.command()
 def clustering(model: Path, files: list[Path]) -> None:
-    """On the features of the objects' pixels. scikit-learn gets them with their signs aligned."""
+    """On the features of the objects' pixels.
+
+    scikit-learn gets them with their signs aligned, and as many seeds as ours may use. Its own
+    choices are every feature, which is far slower, or bins, which fail in 30 dimensions.
+    """
     network, rows = load_network(model, "bottom-up", torch.device("cpu")), {}
     for file in files:
         out = network.infer(from_source(file), 2 * network.field)
@@ -125,7 +129,8 @@ def clustering(model: Path, files: list[Path]) -> None:
         ours = time.perf_counter() - started
         aligned = (features * (features * modes[labels]).sum(1, keepdim=True).sign()).numpy()
         started = time.perf_counter()
-        theirs = MeanShift(bandwidth=0.4**0.5, bin_seeding=True).fit_predict(aligned)
+        seeds = aligned[np.random.default_rng(0).permutation(len(aligned))[:512]]
+        theirs = MeanShift(bandwidth=0.4**0.5, seeds=seeds).fit_predict(aligned)
         rows[file.name] = {
             "features": len(features),
             "seconds": ours,
