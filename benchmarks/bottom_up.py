@@ -112,31 +112,40 @@ def photographs(data: Path, work: Path, images: int = 20, iterations: int = 600)
     table(rows)
 
 
+def _both_ways(features: torch.Tensor) -> tuple[float, float, float]:
+    """Our seconds, scikit-learn's, and the adjusted Rand index of the two clusterings.
+
+    scikit-learn gets the signs aligned, and as many seeds as ours may use. Its own choices are
+    every feature, which is far slower, or bins, which fail in 30 dimensions.
+    """
+    started = time.perf_counter()
+    labels, modes = mean_shift(features)
+    ours = time.perf_counter() - started
+    aligned = (features * (features * modes[labels]).sum(1, keepdim=True).sign()).numpy()
+    seeds = aligned[np.random.default_rng(0).permutation(len(aligned))[:512]]
+    started = time.perf_counter()
+    theirs = MeanShift(bandwidth=0.4**0.5, seeds=seeds).fit_predict(aligned)
+    return ours, time.perf_counter() - started, adjusted_rand_score(labels, theirs)
+
+
 @app.command()
 def clustering(model: Path, files: list[Path]) -> None:
-    """On the features of the objects' pixels.
-
-    scikit-learn gets them with their signs aligned, and as many seeds as ours may use. Its own
-    choices are every feature, which is far slower, or bins, which fail in 30 dimensions.
-    """
-    network, rows = load_network(model, "bottom-up", torch.device("cpu")), {}
+    """On the features of the objects' pixels: island by island as `label` does, and all at once."""
+    network = load_network(model, "bottom-up", torch.device("cpu"))
+    groups, rows = {"by island": [], "by image": []}, {}
     for file in files:
         out = network.infer(from_source(file), 2 * network.field)
-        features = out.features[out.annotated >= 0]
-        mean_shift(features)
-        started = time.perf_counter()
-        labels, modes = mean_shift(features)
-        ours = time.perf_counter() - started
-        aligned = (features * (features * modes[labels]).sum(1, keepdim=True).sign()).numpy()
-        started = time.perf_counter()
-        seeds = aligned[np.random.default_rng(0).permutation(len(aligned))[:512]]
-        theirs = MeanShift(bandwidth=0.4**0.5, seeds=seeds).fit_predict(aligned)
-        rows[file.name] = {
-            "features": len(features),
-            "seconds": ours,
-            "speed-up": (time.perf_counter() - started) / ours,
-            "clusters": f"{len(modes)} and {theirs.max() + 1}",
-            "adjusted Rand index": adjusted_rand_score(labels, theirs),
+        islands, count = ndimage.label(out.annotated[0] >= 0)
+        groups["by island"] += [out.features[0][islands == n] for n in range(1, count + 1)]
+        groups["by image"].append(out.features[0][islands > 0])
+    _both_ways(groups["by island"][0])
+    for name, sets in groups.items():
+        ours, theirs, agreement = np.array([_both_ways(each) for each in sets]).T
+        rows[name] = {
+            "sets": len(sets),
+            "seconds": ours.sum(),
+            "speed-up": theirs.sum() / ours.sum(),
+            "adjusted Rand index": np.average(agreement, weights=list(map(len, sets))),
         }
     table(rows)
 

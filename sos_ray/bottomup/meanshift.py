@@ -23,10 +23,13 @@ def mean_shift(features: Tensor, closeness: float = CLOSENESS) -> tuple[Tensor, 
     modes = features[:0]
     labels = torch.zeros(len(features), dtype=torch.int64, device=features.device)
     fit = features.new_full((len(features),), -1)
+    sample = _spread(torch.arange(len(features), device=features.device), _SUPPORT)
     for _ in range(_ROUNDS):
         if not len(left := (fit <= closeness).nonzero()[:, 0]):
             break
-        new = _modes(features[_spread(left, _SUPPORT)], modes, closeness)
+        # With the rest in the sample, a cluster's fringe climbs to its mode, and makes no other.
+        support = features[torch.cat([sample, _spread(left, _SUPPORT)]).unique()]
+        new = _modes(features[_spread(left, _SEEDS)], support, modes, closeness)
         if not len(new):
             break
         for start in range(0, len(features), _CHUNK):
@@ -46,9 +49,8 @@ def _spread(items: Tensor, most: int) -> Tensor:
     return items[(steps * len(items)).long().to(items.device)]
 
 
-def _modes(support: Tensor, known: Tensor, closeness: float) -> Tensor:
-    """The modes of `support`, densest first, less those close to a denser or a `known` one."""
-    seeds = _spread(support, _SEEDS)
+def _modes(seeds: Tensor, support: Tensor, known: Tensor, closeness: float) -> Tensor:
+    """The modes that `seeds` reach, densest first, less those near a denser or a `known` one."""
     for _ in range(_STEPS):
         cosines = seeds @ support.T
         votes = F.hardshrink(cosines, closeness).sign_()
