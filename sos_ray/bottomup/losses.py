@@ -63,7 +63,8 @@ def entity_losses(
         reached = alignment.detach() > CLOSENESS**2
         # The ring holds only about half of a neighbour that is merged in.
         union = inside.sum(1) + 2 * (reached * neighbours).sum(1)
-        wanted = ((reached * inside).sum(1) / union) @ (reached * inside)
+        own = reached * inside
+        wanted = (own.sum(1) / union) @ own
         errors = F.binary_cross_entropy_with_logits(overlap.flatten(), wanted, reduction="none")
         losses["overlap"] = mean(errors, inside)
     return losses
