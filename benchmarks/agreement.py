@@ -1,6 +1,5 @@
 """Mean IoU with stock float32 SAM, for the same points, of the masks that it scores 0.9 or more."""
 
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +16,12 @@ def agreement(
     labeler: Labeler, image: Image.Image, points: np.ndarray, stock: Segmented
 ) -> list[float]:
     sam = labeler.segmenter.sam
-    (embedding,) = sam.embed([labeler.segmenter.prepare(image).small])
-    every = labeler.settings.model_copy(update={"min_score": -np.inf})
-    found = sam.candidates(embedding, image.size, every, Counter(), points)
+    scene, found = sam.scene([labeler.segmenter.prepare(image)]), sam.no_candidates(image.size)
+    every = labeler.settings.selection.model_copy(update={"min_score": -np.inf})
+    sam.segment(scene, every, [found], [points])
     return [
-        masks.iou([found.enlarged(index)], [rle])[0, 0]
-        for index, (rle, score) in enumerate(zip(*stock, strict=True))
+        masks.iou([ours], [rle])[0, 0]
+        for ours, rle, score in zip(found.enlarged(found.logits).rles(), *stock, strict=True)
         if score >= 0.9
     ]
 
@@ -34,14 +33,14 @@ def main(
     pictures = {f: [from_source(file) for file in sorted(f.iterdir())[-images:]] for f in folders}
     predictor, stock, rows = stock_predictor(sam), {}, {}
     for precision in precisions.split(","):
-        labeler = Labeler.load(preset="paper", sam=sam, precision=precision)
+        labeler = Labeler.load(preset="paper", sam=sam, precision=precision, appearance=False)
         rows[precision] = {}
         for folder, some in pictures.items():
             overlaps = []
             for index, image in enumerate(some):
                 if (folder, index) not in stock:
                     prepared = labeler.segmenter.prepare(image)
-                    points = labeler.segmenter.arms[0].prompts(prepared)[0].points
+                    points = labeler.segmenter.variants[0].prompts(prepared)[0].points
                     stock[folder, index] = points, stock_masks(predictor, image, points)
                 overlaps += agreement(labeler, image, *stock[folder, index])
             rows[precision][folder.parent.name] = f"{np.mean(overlaps):.4f} ({len(overlaps)} masks)"

@@ -16,11 +16,11 @@ from sklearn.metrics import adjusted_rand_score
 import sos_ray
 from benchmarks.common import half, subset, table
 from sos_ray import masks
-from sos_ray.bottomup.meanshift import mean_shift
+from sos_ray.executor import session
 from sos_ray.formats import coco
 from sos_ray.formats.images import from_source
-from sos_ray.pipeline import session
-from sos_ray.pixelnet.network import load_network
+from sos_ray.models.pixelnet.network import load_network
+from sos_ray.proposals.bottom_up.meanshift import mean_shift
 
 app = typer.Typer()
 

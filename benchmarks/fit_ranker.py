@@ -8,14 +8,15 @@ import typer
 
 from benchmarks.common import half
 from sos_ray.config import LabelSettings, MergeSettings
+from sos_ray.curation import fitting
+from sos_ray.curation.ranker import shipped_name
 from sos_ray.formats import jsonio
-from sos_ray.formats.run import Run
-from sos_ray.formats.storage import Location
-from sos_ray.labeling.ranking import fitting
-from sos_ray.labeling.ranking.ranker import shipped_name
-from sos_ray.pipeline.experiment import run_folder
-from sos_ray.pipeline.label import Recipe, label_together
-from sos_ray.pipeline.pairing import examples, pair
+from sos_ray.stages.experiment import run_folder
+from sos_ray.stages.label import label_together
+from sos_ray.stages.pairing import examples, pair
+from sos_ray.stages.recipe import Recipe
+from sos_ray.storage import Location
+from sos_ray.store.run import Run
 
 
 def main(data: Path, work: Path, preset: str = "ranked", embeddings: Path | None = None) -> None:
@@ -29,8 +30,8 @@ def main(data: Path, work: Path, preset: str = "ranked", embeddings: Path | None
     ranker = fitting.fit(examples(run, pairing), [])
     if ranker is None:
         raise SystemExit("too few known objects to fit a ranker")
-    file = files("sos_ray.labeling.ranking") / shipped_name(run.manifest.settings)
-    jsonio.write(Location.of(str(file)), msgspec.structs.replace(ranker, origin="shipped"))
+    file = files("sos_ray.curation") / shipped_name(run.manifest.is_sam2())
+    Location.of(str(file)).write(jsonio.document(msgspec.structs.replace(ranker, origin="shipped")))
     print(file)
 
 

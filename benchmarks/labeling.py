@@ -13,7 +13,7 @@ import typer
 
 from benchmarks import peers
 from benchmarks.common import command, table
-from sos_ray import hardware
+from sos_ray.compute import hardware
 from sos_ray.formats.images import from_source
 
 OURS = {

@@ -6,6 +6,7 @@ import os
 import random
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,12 @@ from benchmarks.common import Timed, command, table, timed
 from sos_ray import masks
 from sos_ray.config import LabelSettings
 from sos_ray.formats import coco, jsonio, pool
-from sos_ray.formats.run import Listing, Run
-from sos_ray.formats.shards import DROP_RULES, ROWS_PER_SHARD
-from sos_ray.formats.storage import Location
-from sos_ray.pipeline.label import Recipe
+from sos_ray.stages.recipe import Recipe
+from sos_ray.storage import Location
+from sos_ray.store.rows import DROP_RULES
+from sos_ray.store.run import Listing, Run
+from sos_ray.store.shards import ROWS_PER_SHARD
+from sos_ray.table import APPEARANCE_LENGTH, MaskTable
 
 _ORIGINALS_AN_IMAGE = 860 / 118
 
@@ -60,24 +63,26 @@ def write_truth(file: Path, repeated: list[dict[str, Any]], categories: list[Any
 
 
 def rows(
-    data: Path, repeated: list[dict[str, Any]], entries: list[Any]
+    data: Path, repeated: list[dict[str, Any]], entries: list[Any], vectors: bool
 ) -> Iterator[dict[str, Any]]:
+    rng = np.random.default_rng(0)
     for scene, entry in zip(repeated, entries, strict=True):
         if "row" not in scene:
             rles, record = scene["rles"], scene["record"]
-            columns = rles, masks.areas(rles).tolist(), masks.boxes(rles).astype(int).tolist()
+            scores = 1 - np.arange(len(rles)) / 1000
             scene["row"] = {
                 "width": record.size[0],
                 "height": record.size[1],
                 "sha256": hashlib.sha256((data / "images" / record.name).read_bytes()).hexdigest(),
                 **{"upright": True, "listed_at": 1, "precision": "fp32", "prompts": []},
                 "dropped": dict.fromkeys(DROP_RULES, 0),
-                "masks": [
-                    {"counts": rle["counts"], "score": 1 - n / 1000, "area": area, "bbox": box}
-                    for n, (rle, area, box) in enumerate(zip(*columns, strict=True))
-                ],
+                "masks": MaskTable.of("", record.size, "sam", rles, scores),
             }
-        yield entry.row() | scene["row"]
+        found = replace(scene["row"]["masks"], image=entry.name)
+        if vectors:
+            shape = len(found), APPEARANCE_LENGTH
+            found = replace(found, appearance=rng.integers(-127, 128, shape, np.int8))
+        yield entry.row() | scene["row"] | {"masks": found}
 
 
 def figures(done: Timed, *keys: str) -> dict[str, Any]:
@@ -85,7 +90,9 @@ def figures(done: Timed, *keys: str) -> dict[str, Any]:
     return {"seconds": done.seconds, "peak MB": round(done.peak_mb), **chosen}
 
 
-def main(data: Path, test_images: int = 5000, train_images: int = 118_000) -> None:
+def main(
+    data: Path, test_images: int = 5000, train_images: int = 118_000, vectors: bool = True
+) -> None:
     """DATA holds images/ and instances.json of COCO."""
     categories = json.loads((data / "instances.json").read_text())["categories"]
     with tempfile.TemporaryDirectory() as folder:
@@ -116,7 +123,7 @@ def main(data: Path, test_images: int = 5000, train_images: int = 118_000) -> No
             Location.of(work / "run"), Recipe.of(LabelSettings(preset="authors")).manifest
         )
         run.save_listing(Listing(str(images), None, entries))
-        stream = rows(data, repeated, entries)
+        stream = rows(data, repeated, entries, vectors)
         while some := list(islice(stream, ROWS_PER_SHARD)):
             run.shards.append(some)
         ours = command("merge", run.folder, "--annotations", truth, "--out", work / "out.json")

@@ -8,9 +8,9 @@ import typer
 import sos_ray
 from benchmarks.common import half, table
 from sos_ray.config import Settings
-from sos_ray.formats.storage import Location
-from sos_ray.pipeline import session
-from sos_ray.pipeline.experiment import Experiment
+from sos_ray.executor import session
+from sos_ray.stages.experiment import Experiment
+from sos_ray.storage import Location
 
 app = typer.Typer()
 

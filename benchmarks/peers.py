@@ -10,14 +10,14 @@ from PIL import Image
 from segment_anything import SamPredictor
 
 from sos_ray import masks
+from sos_ray.compute.tensors import load_into, normalised
 from sos_ray.config import LabelSettings
 from sos_ray.formats import weights
 from sos_ray.formats.images import fitted
-from sos_ray.formats.tensors import load_into, normalised
-from sos_ray.labeling import selection
-from sos_ray.labeling.priors import dino
-from sos_ray.labeling.sampling import from_map
-from sos_ray.labeling.segmenters.sam.checkpoint import load_sam
+from sos_ray.proposals import selection
+from sos_ray.proposals.priors import dino
+from sos_ray.proposals.sam.checkpoint import load_sam
+from sos_ray.proposals.sampling import Draws, from_map
 
 AUTHORS = LabelSettings(preset="authors")
 
@@ -66,21 +66,22 @@ class Baseline:
 
     def __init__(self, segment: Segment, model: Any = None) -> None:
         self.segment, self.settings = segment, AUTHORS
-        self.dino = (model or load_into(dino.build(), AUTHORS.dino, "dino")).eval()
+        self.dino = (model or load_into(dino.build(), AUTHORS.backbones.dino, "dino")).eval()
         attention = self.dino.blocks[-1].attn
         attention.fused_attn = False
         attention.attn_drop.register_forward_hook(lambda _, __, out: setattr(self, "seen", out))
 
     @torch.inference_mode()
     def points(self, image: Image.Image) -> np.ndarray:
-        columns, rows = (round(side / 16) for side in fitted(image.size, AUTHORS.dino_size))
+        columns, rows = (
+            round(side / 16) for side in fitted(image.size, AUTHORS.backbones.dino_size)
+        )
         self.dino(normalised(image, (columns * 16, rows * 16), self.dino.cls_token.device))
         prior = self.seen[0, :, 0, 1:].amax(0).view(rows, columns).cpu().numpy()
-        return from_map(prior, image.size, self.settings, np.random.default_rng(0)).points
+        return from_map(prior, image.size, self.settings.prior, Draws(0)).points
 
     def __call__(self, image: Image.Image) -> list[masks.Rle]:
         rles, scores = self.segment(image, self.points(image))
-        rles = [rle for rle, score in zip(rles, scores, strict=True) if score >= AUTHORS.min_score]
-        scores = [score for score in scores if score >= AUTHORS.min_score]
-        kept = selection.distinct(scores, rles, rles.__getitem__, AUTHORS.max_overlap, Counter())
-        return list(kept.values())
+        floor, limit = AUTHORS.selection.min_score, AUTHORS.selection.max_overlap
+        rles = [rles[n] for n in np.argsort(scores)[::-1] if scores[n] >= floor]
+        return [rles[index] for index in selection.distinct(rles, limit, Counter())]

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 import typer
 
-import sos_ray.detector  # noqa: F401  (before mmdet)
+import sos_ray.models.mmdet  # noqa: F401  (before mmdet)
 
 # isort: split
 from mmdet.registry import DATASETS, MODELS
@@ -16,15 +16,15 @@ from mmengine.config import ConfigDict
 from mmengine.dataset import pseudo_collate
 
 from benchmarks.common import table
-from sos_ray import hardware
+from sos_ray.compute import hardware
 from sos_ray.config import TrainSettings
-from sos_ray.detector import configs
-from sos_ray.detector.training import Trainee
+from sos_ray.executor.training.batches import Batches
 from sos_ray.formats import coco
 from sos_ray.formats.images import from_source
-from sos_ray.formats.storage import Location
-from sos_ray.pipeline.train import read_examples
-from sos_ray.pipeline.training.batches import Batches
+from sos_ray.models.mmdet import configs
+from sos_ray.models.mmdet.training import DetectorTrainee
+from sos_ray.stages.train import read_examples
+from sos_ray.storage import Location
 
 
 def main(merged: Path, images: Path, samples: int = 150, steps: int = 2) -> None:
@@ -32,7 +32,7 @@ def main(merged: Path, images: Path, samples: int = 150, steps: int = 2) -> None
     device, folder = hardware.choose_device("auto"), Location.of(images)
     settings = TrainSettings(short_side=800, batch_size=1)
     config = configs.config_for(settings)
-    ours = Trainee(config, device, None)
+    ours = DetectorTrainee(config, device, None)
     examples = read_examples(merged, folder, settings)[0]
     batches = Batches(examples, folder, ours.transform, settings)
     stock_set = configs.read(configs.DEFAULT)["train_dataloader"]["dataset"]
@@ -41,7 +41,7 @@ def main(merged: Path, images: Path, samples: int = 150, steps: int = 2) -> None
     stock = DATASETS.build(stock_set | {"metainfo": {"classes": names}})
 
     rows: dict[str, dict[str, float]] = {}
-    loaders = {"stock": lambda n: stock[n % len(stock)], "sos-ray": lambda n: batches[n][0][0]}
+    loaders = {"stock": lambda n: stock[n % len(stock)], "sos-ray": lambda n: batches[n][0][0][0]}
     for name, load in loaders.items():
         started = time.perf_counter()
         for n in range(samples):
@@ -63,7 +63,7 @@ def main(merged: Path, images: Path, samples: int = 150, steps: int = 2) -> None
         "sos-ray": lambda: ours.losses(ours.model, [sample])["loss"],
     }
     if hardware.has_bf16(device):
-        mixed = Trainee(config, device, torch.bfloat16)
+        mixed = DetectorTrainee(config, device, torch.bfloat16)
         runs["sos-ray, bf16"] = lambda: mixed.losses(mixed.model, [sample])["loss"]
     for name, loss in runs.items():
         seconds = []

@@ -18,6 +18,9 @@ COPY configs configs
 
 RUN useradd --create-home --uid 1000 ray
 USER 1000
+# With --build-arg WEIGHTS="vit-h timm/...", those weights are in the image, and nodes need no hub.
+ARG WEIGHTS=""
+RUN python -c "import sys; from sos_ray.formats import weights; [*map(weights.fetch, sys.argv[1:])]" $WEIGHTS
 ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PYTHONUNBUFFERED=1 \

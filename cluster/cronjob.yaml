@@ -22,12 +22,15 @@ spec:
         spec:
           restartPolicy: Never
           automountServiceAccountToken: false
+          securityContext: {fsGroup: 1000}
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: sos-ray
               image: registry.example.com/sos-ray:0.1.0
               command: [sos-ray, run, configs/scheduled.yaml]
+              env:
+                - {name: HF_HOME, value: /cache}
               envFrom:
                 - secretRef:
                     name: sos-ray-storage
@@ -36,6 +39,19 @@ spec:
                 limits: {cpu: "6", memory: 32Gi, nvidia.com/gpu: "1"}
               volumeMounts:
                 - {name: shared-memory, mountPath: /dev/shm}
+                - {name: cache, mountPath: /cache}
           volumes:
             - name: shared-memory
               emptyDir: {medium: Memory}
+            - name: cache
+              persistentVolumeClaim: {claimName: sos-ray-cache}
+---
+# The weights are downloaded on the first night alone.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: sos-ray-cache
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 10Gi}

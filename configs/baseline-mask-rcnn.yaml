@@ -10,3 +10,7 @@ merge:
   known: voc
 evaluate:
   known: voc
+train:
+  device: cuda
+predict:
+  device: cuda

@@ -5,6 +5,7 @@ data:
   test_images: data/coco/val2017
   truth: data/coco/annotations/instances_val2017.json
 label:
+  device: cuda
   preset: grid
 evaluate:
   known: voc

@@ -7,4 +7,9 @@ data:
   test_images: data/ADE20K_2021_17_01/images/ADE/validation
   truth: data/ADE20K_2021_17_01/truth.json
 label:
+  device: cuda
   preset: authors
+train:
+  device: cuda
+predict:
+  device: cuda

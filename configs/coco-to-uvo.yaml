@@ -7,4 +7,9 @@ data:
   test_images: data/uvo/frames
   truth: data/uvo/truth.json
 label:
+  device: cuda
   preset: authors
+train:
+  device: cuda
+predict:
+  device: cuda

@@ -6,6 +6,7 @@ data:
   test_images: data/coco/val2017
   truth: data/coco/annotations/instances_val2017.json
 label:
+  device: cuda
   preset: authors
 merge:
   known: voc
@@ -17,3 +18,7 @@ study:
   unet: {iterations: 20000}
   arms:
     deepgaze: {label.prior: deepgaze, label.prior_source: data/deepgaze/train2017}
+train:
+  device: cuda
+predict:
+  device: cuda

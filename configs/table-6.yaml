@@ -4,6 +4,7 @@ data:
   images: data/coco/train2017
   annotations: data/coco/annotations/instances_train2017.json
 label:
+  device: cuda
   preset: authors
 merge:
   known: voc

@@ -6,6 +6,7 @@ data:
   test_images: data/coco/val2017
   truth: data/coco/annotations/instances_val2017.json
 label:
+  device: cuda
   preset: authors
 merge:
   known: voc
@@ -18,3 +19,7 @@ study:
     grid, unfiltered: {label.prior: grid, label.min_score: 0, label.min_stability: 0, label.max_overlap: 1}
     dino, unfiltered: {label.min_score: 0, label.max_overlap: 1}
     dino: {}
+train:
+  device: cuda
+predict:
+  device: cuda

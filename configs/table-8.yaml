@@ -6,6 +6,7 @@ data:
   test_images: data/coco/val2017
   truth: data/coco/annotations/instances_val2017.json
 label:
+  device: cuda
   preset: authors
 merge:
   known: voc
@@ -15,3 +16,7 @@ study:
   train: true
   vary:
     merge.max_per_image: [3, 5, 10, 20]
+train:
+  device: cuda
+predict:
+  device: cuda

@@ -6,8 +6,13 @@ data:
   test_images: data/coco/val2017
   truth: data/coco/annotations/instances_val2017.json
 label:
+  device: cuda
   preset: authors
 merge:
   known: voc
 evaluate:
   known: voc
+train:
+  device: cuda
+predict:
+  device: cuda

@@ -1,5 +1,8 @@
 import os
+import shutil
+from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # No S3 client in a test may look for credentials or a region anywhere else.
@@ -17,3 +20,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.servers"]
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """The working folder becomes one in which version 0.1.0 has run every command."""
+    source = Path(__file__).with_name("released")
+    monkeypatch.chdir(shutil.copytree(source, tmp_path / "released", copy_function=shutil.copy))
+    return tmp_path / "released"

@@ -1,1 +1,1 @@
-"""Bottom-up segmentation (Dille et al., 2024): losses, mean shift and refinement."""
+"""The public home of the bottom-up refinement."""

@@ -18,13 +18,21 @@ app = typer.Typer(
 )
 
 Images = Annotated[str, Argument(metavar="IMAGES", help="A folder or URI.")]
+Masks = Annotated[str, Argument(metavar="RUN", help="What `label` wrote, or `predict`'s results.")]
 RunFolder = Annotated[str, Argument(metavar="RUN", help="What `label` wrote.")]
-Merged = Annotated[str, Argument(metavar="FILE", help="A COCO file, such as `merge` writes.")]
+Merged = Annotated[str, Argument(metavar="FILE", help="Annotations, such as `merge` writes.")]
 OutFile = Annotated[str, Option("--out", metavar="FILE", help="The file to write.")]
 OutFolder = Annotated[str, Option("--out", metavar="DIR", help="The folder to write.")]
-Subset = Annotated[str | None, Option(metavar="FILE", help="Take this COCO file's images and ids.")]
-Originals = Annotated[str | None, Option(metavar="FILE", help="Your own annotations, as COCO.")]
-TruthFile = Annotated[str, Option(metavar="FILE", help="The true objects, as COCO.")]
+Subset = Annotated[
+    str | None, Option(metavar="FILE", help="Take these annotations' images and ids.")
+]
+_FORMATS = "COCO, VIA, LabelMe, YOLO or Pascal VOC"
+Originals = Annotated[str | None, Option(metavar="FILE", help=f"Your annotations: {_FORMATS}.")]
+Find = Annotated[
+    str | None,
+    Option(metavar="objects|classes|both", help="Unnamed objects (the default), or your classes."),
+]
+TruthFile = Annotated[str, Option(metavar="FILE", help=f"The true objects: {_FORMATS}.")]
 Known = Annotated[
     str | None, Option(metavar="voc|all|none|NAME,NAME", help="The classes that count as known.")
 ]
@@ -39,11 +47,17 @@ Json = Annotated[bool, Option("--json", help="Print the summary as one JSON obje
 
 def _settings(stage: str, config: str | None, changes: list[str] | None, **flags: Any) -> Any:
     """What is set in the stage's section: by the file, then `--set`, then the flags."""
-    from sos_ray.formats import settings
+    from sos_ray.config import files as settings
 
     given = [f"{key}={value}" for key, value in flags.items() if value is not None]
     section = getattr(settings.load(config, [*(changes or []), *given], stage), stage)
-    return {key: getattr(section, key) for key in section.model_fields_set}
+    return section.model_dump(exclude_unset=True)
+
+
+def _merge_settings(config: str | None, changes: list[str] | None, **flags: Any) -> Any:
+    """For a command that chooses masks as `merge` does. A bare key is its own, not `merge`'s."""
+    qualified = [change for change in changes or [] if change.startswith("merge.")]
+    return _settings("merge", config, qualified, **flags)
 
 
 def _version(wanted: bool) -> None:
@@ -58,7 +72,7 @@ def main(
         bool, Option("--version", callback=_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Label the objects that nobody annotated, and train a class-agnostic Mask R-CNN on them."""
+    """Find more of your own classes, or the objects that nobody annotated, and train on them."""
 
 
 @app.command()
@@ -66,6 +80,12 @@ def label(
     images: Images,
     out: Annotated[str, Option(metavar="RUN", help="The run to begin or resume.")],
     annotations: Subset = None,
+    examples: Annotated[
+        str | None, Option(metavar="FILE", help=f"Search for the like of these: {_FORMATS}.")
+    ] = None,
+    search_again: Annotated[
+        bool, Option("--search-again", help="Redo the images that these examples did not steer.")
+    ] = False,
     preset: Annotated[
         str | None,
         Option(
@@ -79,7 +99,7 @@ def label(
         str | None, Option(metavar="vit-b|vit-l|vit-h|sam2-tiny|PATH", help="Default: vit-h.")
     ] = None,
     precision: Annotated[
-        str | None, Option(metavar="auto|fp32|bf16|int8", help="Default: auto.")
+        str | None, Option(metavar="auto|fp32|bf16|fp16|int8", help="Default: auto.")
     ] = None,
     config: Config = None,
     changes: Changes = None,
@@ -87,6 +107,7 @@ def label(
 ) -> None:
     """Find object masks in a pool of images. Run it again to resume."""
     flags = {"preset": preset, "sam": sam, "precision": precision, "model": model}
+    flags |= {"examples": examples, "search_again": "true" if search_again else None}
     execute(
         lambda: sos_ray.label(
             images, out, annotations, **_settings("label", config, changes, **flags)
@@ -111,9 +132,10 @@ def status(
 
 @app.command()
 def merge(
-    run: RunFolder,
+    run: Masks,
     out: OutFile,
     annotations: Originals = None,
+    find: Find = None,
     known: Known = None,
     levels: Annotated[
         str | None, Option(metavar="wholes|parts|both", help="For bottom-up. Default: wholes.")
@@ -123,7 +145,7 @@ def merge(
     as_json: Json = False,
 ) -> None:
     """Write a run's masks and your annotations as one COCO file."""
-    flags = {"known": known, "levels": levels}
+    flags = {"find": find, "known": known, "levels": levels}
     execute(
         lambda: sos_ray.merge(
             run, out, annotations, **_settings("merge", config, changes, **flags)
@@ -141,7 +163,7 @@ def score(
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Measure pseudo annotations against the unknown objects."""
+    """Measure pseudo annotations against the true objects, by class where they have one."""
     execute(
         lambda: sos_ray.score(file, truth, **_settings("score", config, changes, known=known)),
         as_json,
@@ -208,12 +230,13 @@ def evaluate(
 
 @app.command()
 def report(
-    run: RunFolder,
+    run: Masks,
     out: OutFolder,
     annotations: Originals = None,
+    find: Find = None,
     known: Known = None,
     images: Annotated[
-        str | None, Option(metavar="DIR", help="The images, if they have moved.")
+        str | None, Option(metavar="DIR", help="The images: for results, or if they have moved.")
     ] = None,
     config: Config = None,
     changes: Changes = None,
@@ -223,8 +246,7 @@ def report(
 
     def stage() -> dict[str, Any]:
         values = _settings("report", config, changes)
-        qualified = [change for change in changes or [] if change.startswith("merge.")]
-        merge = _settings("merge", config, qualified, known=known)
+        merge = _merge_settings(config, changes, find=find, known=known)
         return sos_ray.write_report(run, out, annotations, images, merge, **values)
 
     execute(stage, as_json)
@@ -232,7 +254,7 @@ def report(
 
 @app.command()
 def export(
-    file: Merged,
+    file: Annotated[str, Argument(metavar="FILE", help="Annotations, or `predict`'s results.")],
     out: Annotated[str, Option(metavar="FILE|DIR", help="A file for coco, a folder for yolo.")],
     format: Annotated[str | None, Option(metavar="coco|yolo", help="Default: coco.")] = None,
     images: Annotated[
@@ -245,7 +267,11 @@ def export(
     """Write masks as polygons, for CVAT, Label Studio or YOLO."""
     execute(
         lambda: sos_ray.export(
-            file, out, images, **_settings("export", config, changes, format=format)
+            file,
+            out,
+            images,
+            _merge_settings(config, changes),
+            **_settings("export", config, changes, format=format),
         ),
         as_json,
     )
@@ -253,13 +279,11 @@ def export(
 
 @app.command()
 def convert(
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="An LVIS or UVO file, or an ADE20K folder.")
-    ],
+    source: Annotated[str, Argument(metavar="SOURCE", help="A file or folder of annotations.")],
     out: OutFile,
     as_json: Json = False,
 ) -> None:
-    """Write LVIS, ADE20K or UVO annotations as plain COCO."""
+    """Write VIA, LabelMe, YOLO, Pascal VOC, LVIS, ADE20K or UVO annotations as plain COCO."""
     execute(lambda: sos_ray.convert(source, out), as_json)
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from sos_ray import masks
-from sos_ray.errors import InputError
 from sos_ray.evaluation.matching import Pairs, harmonic_mean, match
 from sos_ray.evaluation.truth import Truth
-from sos_ray.formats.results import Detections
+from sos_ray.formats.coco import Annotation
+from sos_ray.table import MaskTable
 
 BUDGETS = {"ldet": 100, "oln": 1500}
 
@@ -18,21 +18,17 @@ _SIZES = {"all": (0, 1e10), "small": (0, 32**2), "medium": (32**2, 96**2), "larg
 
 
 def open_world_metrics(
-    detections: Mapping[int, Detections], truth: Truth, budget: str
+    detections: Mapping[int, MaskTable], truth: Truth, budget: str
 ) -> dict[str, float | None]:
     """In percent. A size's recall is None where the truth has no object of that size."""
-    overlaps, scores, objects = [], [], []
+    overlaps, scores, objects = [], list[float](), []
     for image_id in sorted(truth.dataset.images):
-        rles, unsorted = detections.get(image_id, ([], []))
-        best = sorted(range(len(rles)), key=unsorted.__getitem__, reverse=True)[: BUDGETS[budget]]
-        rles = [rles[index] for index in best]
         here = truth.dataset.by_image.get(image_id, [])
-        shapes, crowds = list(map(truth.rle, here)), list(map(truth.is_crowd, here))
-        try:
-            overlaps.append(masks.iou(rles, shapes, crowds))
-        except ValueError as error:
-            raise InputError(f"a result's mask for image {image_id}: {error}") from error
-        scores += [unsorted[index] for index in best]
+        if found := detections.get(image_id):
+            overlaps.append(_overlaps(found, BUDGETS[budget], here, truth))
+            scores += found.scores[: BUDGETS[budget]].tolist()
+        else:
+            overlaps.append(np.zeros((0, len(here))))
         objects += here
 
     crowd = np.array([truth.is_crowd(each) for each in objects])
@@ -69,6 +65,17 @@ def open_world_metrics(
         **{f"ar_{size}": recall(case, 100) for case, size in enumerate(_SIZES) if case},
         "f1": harmonic_mean(ap, ar100),
     }
+
+
+def _overlaps(found: MaskTable, most: int, objects: list[Annotation], truth: Truth) -> np.ndarray:
+    """For the first `most` masks. One of which no object's box could hold half is left at 0."""
+    around = masks.one_pixel_wider(np.array([each.box for each in objects], float).reshape(-1, 4))
+    held = masks.box_intersections(found.boxes[:most], around)
+    near = np.flatnonzero((held >= _THRESHOLDS[0] * found.areas[:most, None]).any(1))
+    overlaps = np.zeros(held.shape)
+    if len(near):
+        overlaps[near] = truth.overlaps([found.rle(index) for index in near.tolist()], objects)
+    return overlaps
 
 
 def _outside(areas: np.ndarray) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Everything that is read from or written to a file."""
+"""Other people's files: images, annotations, exports and pretrained weights."""

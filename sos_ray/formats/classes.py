@@ -1,6 +1,7 @@
 """Which of a file's categories count as known."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from sos_ray.errors import InputError
@@ -18,19 +19,32 @@ _VOC_SPELLINGS = {
 }
 
 
-def _key(name: object) -> str:
-    key = re.sub(r"[\s_/-]", "", str(name)).casefold()
+def name_key(name: object) -> str:
+    """Equal for two spellings of one class."""
+    key = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFC", str(name))).casefold()
     return _VOC_SPELLINGS.get(key, key)
+
+
+def _split(text: str, keys: set[str]) -> list[str]:
+    """At the commas, except those within a category's own name, such as `nut, shelled`."""
+    parts, names = text.split(","), []
+    most = 1 + max((key.count(",") for key in keys), default=0)
+    while parts:
+        lengths = range(min(most, len(parts)), 1, -1)
+        length = next((n for n in lengths if name_key(",".join(parts[:n])) in keys), 1)
+        names.append(",".join(parts[:length]))
+        del parts[:length]
+    return names
 
 
 def known_ids(dataset: Dataset, known: str | Sequence[str]) -> set[int]:
     """The category ids for `voc`, `all`, `none` or names, as a list or separated by commas."""
-    names = known.split(",") if isinstance(known, str) else known
-    categories = [(_key(category["name"]), category["id"]) for category in dataset.categories]
+    categories = [(name_key(category["name"]), category["id"]) for category in dataset.categories]
+    names = _split(known, {key for key, _ in categories}) if isinstance(known, str) else known
     ids: set[int] = set()
     for name in names:
-        key = _key(name)
-        wanted = {_key(each) for each in VOC} if key == "voc" else {key}
+        key = name_key(name)
+        wanted = {name_key(each) for each in VOC} if key == "voc" else {key}
         found = {number for each, number in categories if key == "all" or each in wanted}
         if not found and key not in ("all", "none") and (key or len(names) == 1):
             choices = ", ".join(sorted({str(category["name"]) for category in dataset.categories}))
@@ -40,3 +54,14 @@ def known_ids(dataset: Dataset, known: str | Sequence[str]) -> set[int]:
             )
         ids |= found
     return ids
+
+
+def keep_known(dataset: Dataset, known: str | Sequence[str]) -> Dataset:
+    """Remove the objects of the other classes. Pseudo annotations that are of no class stay."""
+    if known not in ("all", "none") and not dataset.source:
+        raise InputError(f"known is {known}, but there are no annotations: add --annotations")
+    if known != "all":
+        others = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
+        others -= known_ids(dataset, known)
+        dataset.annotations = [a for a in dataset.annotations if a.category_id not in others]
+    return dataset

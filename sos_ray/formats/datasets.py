@@ -5,7 +5,6 @@ import posixpath
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 import numpy as np
@@ -13,14 +12,15 @@ from PIL import Image
 
 from sos_ray import masks
 from sos_ray.errors import InputError
-from sos_ray.formats import coco, jsonio, pool
-from sos_ray.formats.storage import Location
+from sos_ray.formats import coco, jsonio, names
+from sos_ray.storage import Location
 
 _VISIBLE = 255  # in an ADE20K instance mask; 128 marks where another object hides it
 
 
-def from_coco_like(dataset: coco.Dataset, out: Location) -> dict[str, int]:
-    """LVIS v0.5 or v1, or one of UVO's frame files."""
+def from_coco_like(dataset: coco.Dataset, out: jsonio.Writable) -> dict[str, int]:
+    """LVIS v0.5 or v1, one of UVO's frame files, or what an importer has read."""
+    dataset.require_sizes()
     if "videos" in dataset.extra and not dataset.images:
         raise InputError(f"{dataset.source} is a video file: use a frame file of UVO")
 
@@ -28,7 +28,7 @@ def from_coco_like(dataset: coco.Dataset, out: Location) -> dict[str, int]:
         fields = record.fields()
         # LVIS v0.5 names COCO's 2014 files, and v1 takes its images from two 2017 folders.
         if "neg_category_ids" in fields and fields.get("coco_url"):
-            record.name = urlsplit(fields["coco_url"]).path.lstrip("/")
+            record.name = fields["coco_url"].partition("://")[2].partition("/")[2] or record.name
     return coco.write_dataset(out, dataset)
 
 
@@ -55,24 +55,25 @@ class _SceneFile(msgspec.Struct):
     annotation: _Scene
 
 
-def from_ade20k(folder: Location, out: Location) -> dict[str, int]:
-    """ADE20K's 2021 layout: a JSON file for each image, and a PNG for each object or part."""
-    names = sorted(
+def ade20k_scenes(folder: Location) -> list[str]:
+    return sorted(
         file.name
         for file in folder.files()
         if file.name.endswith(".json") and posixpath.basename(file.name).startswith("ADE_")
     )
-    if not names:
-        raise InputError(f"{folder} is not in ADE20K's 2021 layout: it has no ADE_*.json")
+
+
+def from_ade20k(folder: Location, scenes: list[str], out: jsonio.Writable) -> dict[str, int]:
+    """ADE20K's 2021 layout: a JSON file for each image, and a PNG for each object or part."""
     records, annotations, categories = [], list[dict[str, Any]](), {}
     with ThreadPoolExecutor() as readers:
-        for name in names:
+        for name in scenes:
             file = folder / name
             # Latin-1 takes any byte, so a stray one in a free-text field costs no image.
             scene = jsonio.parse(file.read().decode("latin-1"), _SceneFile, file).annotation
             height, width = scene.imsize[:2]
-            image = posixpath.join(posixpath.dirname(name), pool.relative(scene.filename))
-            image_id = pool.stable_id(scene.filename)
+            image = posixpath.join(posixpath.dirname(name), names.relative(scene.filename))
+            image_id = jsonio.stable_id(scene.filename)
             records.append({"id": image_id, "file_name": image, "width": width, "height": height})
             rles = readers.map(partial(_mask, file.parent, (width, height)), scene.object)
             seen = [(o, r) for o, r in zip(scene.object, rles, strict=True) if masks.areas([r])[0]]
@@ -100,7 +101,7 @@ def from_ade20k(folder: Location, out: Location) -> dict[str, int]:
 
 
 def _mask(folder: Location, size: tuple[int, int], item: _Object) -> masks.Rle:
-    file = folder / pool.relative(item.instance_mask)
+    file = folder / names.relative(item.instance_mask)
     try:
         image = Image.open(io.BytesIO(file.read_input())).convert("L")
     except OSError as error:

@@ -1,53 +1,87 @@
-"""Training examples, packed into two arrays that many processes can share."""
+"""A user's annotated images, as examples of their classes."""
 
-import hashlib
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
-import numpy as np
+from sos_ray.errors import InputError
+from sos_ray.formats import coco, images, jsonio, pool
+from sos_ray.storage import Location
 
-from sos_ray import masks
-from sos_ray.formats import coco
-from sos_ray.formats.pool import Entry
+_MOST_IMAGES = 32  # each actor runs DINOv2 on them all before it begins
 
 
-class Instance(msgspec.Struct, array_like=True):
-    box: tuple[float, ...]
-    crowd: bool
-    segmentation: masks.Segmentation  # empty where only the box is known
-
-
-class Example(msgspec.Struct, array_like=True):
-    name: str
-    size: tuple[int, int] | None
-    instances: list[Instance]
+@dataclass(frozen=True)
+class Example:
+    name: str  # in the pool
+    size: images.Size | None  # as the annotation file gives it
+    objects: list[coco.Annotation]
+    classes: list[str]  # of each object
+    crowds: list[coco.Annotation]  # regions that are neither objects nor background
 
 
 @dataclass(frozen=True)
 class Examples:
-    data: Any  # (bytes,) uint8: a NumPy array, or a tensor in shared memory
-    ends: np.ndarray
+    """The examples that steer a search, and where their images are."""
+
+    source: str
+    folder: Location
+    chosen: list[Example]
 
     @staticmethod
-    def pack(dataset: coco.Dataset, entries: Iterable[Entry], has_crowds: bool) -> "Examples":
-        data, ends = bytearray(), [0]
-        for entry in entries:
-            instances = [
-                Instance(each.box, each.crowd and has_crowds, each.segmentation())
-                for each in dataset.by_image[entry.id]
-            ]
-            data += msgspec.json.encode(Example(entry.name, entry.size, instances))
-            ends.append(len(data))
-        return Examples(np.frombuffer(data, np.uint8), np.array(ends))
+    def find(dataset: coco.Dataset, folder: Location) -> "Examples":
+        """Look for the annotated images in `folder`. Those that it lacks are passed over."""
+        require_objects(dataset)
+        entries = [each for each in pool.list_pool(folder, dataset) if each.id in dataset.by_image]
+        usable = {entry.name: entry.id for entry in entries if not entry.problem}
+        if not (chosen := sample(examples_of(dataset, usable), _MOST_IMAGES)):
+            cause = next((f": {e.name}: {e.problem}" for e in entries if e.problem), "")
+            raise InputError(f"{folder} holds no annotated image of {dataset.source}{cause}")
+        return Examples(dataset.source, folder, chosen)
 
-    def __len__(self) -> int:
-        return len(self.ends) - 1
-
-    def __getitem__(self, index: int) -> Example:
-        text = np.asarray(self.data[self.ends[index] : self.ends[index + 1]])
-        return msgspec.json.decode(text.data, type=Example)
-
+    @property
     def digest(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        """It changes with the chosen objects and their classes, and with nothing else."""
+        shapes = [(e.name, e.classes, [a.outline() for a in e.objects]) for e in self.chosen]
+        return jsonio.fingerprint(shapes)[:8]
+
+
+def require_objects(dataset: coco.Dataset) -> None:
+    if not any(map(dataset.is_original, dataset.annotations)):
+        raise InputError(f"{dataset.source} has no annotated object to learn from")
+
+
+def examples_of(dataset: coco.Dataset, ids: Mapping[str, int]) -> list[Example]:
+    """One for each of these images, which are given by their names in the pool.
+
+    Where all of a class is marked `iscrowd`, as CVAT's brush marks it, those are its objects.
+    """
+    titles = {category["id"]: str(category["name"]) for category in dataset.categories}
+    originals = [each for each in dataset.annotations if dataset.is_original(each)]
+    countable = {each.category_id for each in originals if not each.crowd}
+    objects, crowds = (defaultdict[int, list[coco.Annotation]](list) for _ in range(2))
+    for each in originals:
+        is_crowd = each.crowd and each.category_id in countable
+        (crowds if is_crowd else objects)[each.image_id].append(each)
+    return [
+        Example(
+            name,
+            dataset.images[number].size,
+            objects[number],
+            [titles[each.category_id] for each in objects[number]],
+            crowds[number],
+        )
+        for name, number in sorted(ids.items())
+    ]
+
+
+def sample(examples: list[Example], most: int) -> list[Example]:
+    """Up to `most`, by name, and none if none has an object. The classes take turns to choose."""
+    if not any(each.objects for each in examples):
+        return []
+    seen, turns = Counter[str](), {}
+    for each in sorted(examples, key=lambda each: jsonio.stable_id(each.name)):
+        seen.update(set(each.classes))
+        turns[each.name] = min((seen[name] for name in each.classes), default=most)
+    chosen = set(sorted(turns, key=turns.__getitem__)[:most])
+    return [each for each in examples if each.name in chosen]

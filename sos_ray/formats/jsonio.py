@@ -3,18 +3,30 @@
 import codecs
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
-from typing import IO, Any
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import IO, Any, Protocol
 
 import msgspec
 
 from sos_ray.errors import InputError
-from sos_ray.formats.storage import Location
+from sos_ray.storage import Location
+
+
+class Writable(Protocol):
+    def writing(self) -> AbstractContextManager[IO[bytes]]: ...
 
 
 def read_text(file: Location) -> memoryview:
     """A user's JSON file, after its byte-order mark if it has one."""
     data = file.read_input()
+    try:
+        if not data.isascii():
+            data.decode()
+    except UnicodeDecodeError as error:
+        place = _place(data, error.start)
+        raise InputError(f"{file} is not in UTF-8, {place}: save it as UTF-8") from error
     return memoryview(data)[len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0 :]
 
 
@@ -24,8 +36,19 @@ def parse(text: Any, kind: Any, source: object) -> Any:
         return msgspec.json.decode(text, type=kind, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{source}: {error}") from error
+    except RecursionError:
+        raise InputError(f"{source} is nested too deeply to be read") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{source} is not complete, valid JSON in UTF-8: {error}") from error
+        cause = str(error)
+        if (offset := re.search(r" \(byte (\d+)\)", cause)) and not isinstance(text, str):
+            cause = f"{cause[: offset.start()]}, {_place(bytes(text), int(offset[1]))}"
+        raise InputError(f"{source} is not complete, valid JSON: {cause}") from error
+
+
+def _place(data: bytes, offset: int) -> str:
+    line, column = data.count(b"\n", 0, offset) + 1, offset - data.rfind(b"\n", 0, offset)
+    near = data[max(0, offset - 16) : offset + 12].decode(errors="replace")
+    return f"at line {line}, column {column}, near `{' '.join(near.split())}`"
 
 
 def read(file: Location, kind: Any = Any) -> Any:
@@ -36,20 +59,32 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def parse_versioned(text: Any, kind: Any, version: int, source: object) -> Any:
+Migrations = Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]]
+"""For each earlier format version, what turns its document into the next version's."""
+
+
+def parse_versioned(
+    text: Any, kind: Any, version: int, source: object, migrations: Migrations | None = None
+) -> Any:
     """Decode one of our own documents, unless a later release wrote it."""
     if (found := parse(text, _Versioned, source).format_version) > version:
         raise InputError(f"{source} has format version {found}: upgrade sos-ray to read it")
+    for earlier, migrate in sorted((migrations or {}).items()):
+        if found <= earlier:
+            try:
+                text = msgspec.json.encode(migrate(parse(text, dict[str, Any], source)))
+            except (LookupError, TypeError, AttributeError) as error:
+                raise InputError(f"{source} is not whole: {error!r}") from error
     return parse(text, kind, source)
 
 
-def read_versioned(file: Location, kind: Any, version: int) -> Any:
-    return parse_versioned(read_text(file), kind, version, file)
+def read_versioned(file: Location, kind: Any, version: int, migrations: Migrations) -> Any:
+    return parse_versioned(read_text(file), kind, version, file, migrations)
 
 
-def write(file: Location, value: Any) -> None:
+def document(value: Any) -> bytes:
     """A small document, indented for people."""
-    file.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def ascii_json(value: Any) -> bytes:
@@ -71,7 +106,7 @@ def write_list(file: IO[bytes], items: Iterable[Any]) -> int:
     return length
 
 
-def write_object(out: Location, values: Mapping[str, Any], lists: Mapping[str, Iterable]) -> None:
+def write_object(out: Writable, values: Mapping[str, Any], lists: Mapping[str, Iterable]) -> None:
     """An object of `values`, then of `lists`, which are streamed one after another."""
     with out.writing() as file:
         file.write(ascii_json(dict(values))[:-1])
@@ -79,6 +114,11 @@ def write_object(out: Location, values: Mapping[str, Any], lists: Mapping[str, I
             file.write((b",\n" if values or index else b"") + ascii_json(key) + b":")
             write_list(file, items)
         file.write(b"}\n")
+
+
+def stable_id(name: str) -> int:
+    """An id that depends on the name alone. It stays under 2^53, which any JSON reader keeps."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) % (2**53 - 1) + 1
 
 
 def fingerprint(*values: Any) -> str:

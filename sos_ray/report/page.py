@@ -17,6 +17,7 @@ class Shape:
     area: float
     score: float = 1.0
     level: int = 0  # 0 for a whole, 1 for its parts, and so on
+    class_name: str | None = None
 
 
 @dataclass
@@ -38,6 +39,7 @@ def render(cards: list[Card], **values: Any) -> bytes:
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
     )
     levels = sorted({shape.level for card in cards for shape in card.pseudo})
+    order = {name: index for index, name in enumerate(values["classes"])}
     template = environment.get_template("page.html")
-    text = template.render(cards=cards, levels=levels, colour=drawing.colour, **values)
+    text = template.render(cards=cards, levels=levels, order=order, colour=drawing.colour, **values)
     return (MARK + text).encode(errors="replace")

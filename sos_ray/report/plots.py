@@ -16,6 +16,11 @@ def svg(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def is_plot(data: bytes) -> bool:
+    """Whether it is laid out as `svg` leaves it."""
+    return data.startswith(b"<?xml") and b'id="figure_1"' in data and data.endswith(b"</svg>\n")
+
+
 def histograms(scores: list[float], sizes: list[float], counts: list[int]) -> bytes:
     """`sizes` are percentages of the image."""
     figure = Figure((11, 2.3), layout="constrained")

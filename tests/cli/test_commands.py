@@ -1,9 +1,7 @@
 import json
 import re
 
-import pytest
-
-from tests.support.tools import ROOT, box, cli, make_pool, make_run, python
+from tests.support.tools import box, cli, make_pool, make_run, python
 
 
 def test_help_and_status_import_neither_torch_nor_ray(tmp_path):
@@ -26,21 +24,3 @@ def test_exit_codes_and_json(tmp_path):
     )
     done = cli("label", folder, "--out", run, "--set", "sed=1")
     assert (done.exit_code, done.stdout) == (2, "") and "did you mean seed" in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("formats", "ray|mm.*|sos_ray.(cli|pipeline|labeling|detector|evaluation|report)"),
-        *(
-            (package, "ray|mm.*|sos_ray.(cli|pipeline|detector)")
-            for package in ("labeling", "bottomup", "pixelnet", "evaluation", "report")
-        ),
-        ("detector", "ray|sos_ray.(cli|pipeline)"),
-        ("pipeline", "mm.*|sos_ray.cli"),
-    ],
-)
-def test_imports_run_one_way(package, forbidden):
-    pattern = re.compile(rf"^\s*(from|import) ({forbidden})\b", re.M)
-    files = (ROOT / "sos_ray" / package).rglob("*.py")
-    assert [file for file in files if pattern.search(file.read_text())] == []

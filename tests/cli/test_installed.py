@@ -9,14 +9,9 @@ import pytest
 
 from sos_ray.config import LabelSettings, TrainSettings
 from sos_ray.formats import weights
-from tests.support.tools import ROOT, load, program, python
+from tests.support.tools import ROOT, contents, load, loopback_only, program, python
 
 pytestmark = pytest.mark.slow
-
-
-def contents(site):
-    files = (path for path in (site / "sos_ray").rglob("*") if path.is_file())
-    return {path.relative_to(site): path.read_bytes() for path in files}
 
 
 @pytest.fixture(scope="module")
@@ -34,23 +29,20 @@ def site(tmp_path_factory):
     origins = {"site": f"git+{source.as_uri()}", "other": next(base.glob("*.whl"))}
     for name, origin in origins.items():
         python("-m", "pip", "install", "--no-deps", "--no-compile", "-t", base / name, origin)
-    assert contents(base / "site") == contents(base / "other") != {}
+    assert contents(base / "site/sos_ray") == contents(base / "other/sos_ray") != {}
     return base / "site"
 
 
 def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
-    if subprocess.run(["unshare", "--net", "true"]).returncode:
-        pytest.skip("a network namespace needs root")
-    for name in ("vit-b", LabelSettings().dinov2, TrainSettings().backbone):
+    for name in ("vit-b", LabelSettings().backbones.dinov2, TrainSettings().backbone):
         weights.fetch(name)
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in python("-c", "import sos_ray; print(sos_ray)", **outside).stdout
     trace = [program("strace"), "-f", "--seccomp-bpf", "-o", "trace"]
     trace += ["-e", "trace=connect,sendto,sendmsg,sendmmsg", "-e", "signal=none", "-s", "0"]
-    script = f'{program("ip")} link set lo up && exec "$@"'
     done = subprocess.run(
-        ["unshare", "--net", "sh", "-c", script, "sh", *trace, site / "bin/sos-ray", "demo"],
+        [*loopback_only(), *trace, site / "bin/sos-ray", "demo"],
         **outside,
         capture_output=True,
         text=True,

@@ -11,8 +11,8 @@ import sos_ray
 from sos_ray import masks
 from sos_ray.config import TrainSettings
 from sos_ray.formats import coco
-from sos_ray.formats.storage import Location
-from sos_ray.pipeline.train import read_examples
+from sos_ray.stages.train import read_examples
+from sos_ray.storage import Location
 from tests.support.tools import annotation, box, cli, dataset, load, make_pool, make_run, save
 
 PERSON, CUP = [4, 4, 20, 20], [40, 20, 10, 10]
@@ -106,7 +106,7 @@ def test_every_form_gives_the_clean_result(form, run, tmp_path):
         for shape in (PERSON, CUP)
     ]
     assert sos_ray.evaluate(save(tmp_path / "r.json", results), file)["ap"] == pytest.approx(100)
-    examples, _ = read_examples(file, Location.of(tmp_path / "pool"), TrainSettings())
+    examples, *_ = read_examples(file, Location.of(tmp_path / "pool"), TrainSettings())
     rles = [masks.to_rle(instance.segmentation, 48, 64) for instance in examples[0].instances]
     assert reference.area(rles).tolist() == [400, 100]
 
@@ -128,10 +128,10 @@ def test_extra_keys_and_ids_are_kept(run, tmp_path):
 def test_repairs_are_counted(tmp_path):
     content = clean()
     content["annotations"][1]["id"] = 1
-    content["annotations"].append(content["annotations"][0] | {"segmentation": [[1, 1, 9, 9]]})
+    content["annotations"].append({"image_id": 1, "segmentation": [[1, 1, 9, 9]]})
     read = coco.read(save(tmp_path / "a.json", content))
     assert [item.id for item in read.annotations] == [1, 2]
-    assert sorted(read.repairs.values()) == [1, 1]
+    assert sorted(read.repairs.values()) == [1, 1, 1]
 
 
 def test_a_missing_category_and_a_polygon_past_the_edge(tmp_path):
@@ -156,7 +156,7 @@ def test_a_file_of_crowds_alone_names_the_setting(run, tmp_path):
     )
     assert done.exit_code == 2 and "train.crowd_as_objects" in done.stderr
     settings = TrainSettings(crowd_as_objects=True)
-    examples, _ = read_examples(tmp_path / "a.json", Location.of(tmp_path / "pool"), settings)
+    examples, *_ = read_examples(tmp_path / "a.json", Location.of(tmp_path / "pool"), settings)
     assert not examples[0].instances[0].crowd
 
 

@@ -40,7 +40,7 @@ def merged(shape, tmp_path):
 
 
 def test_coco_reads_back_with_pycocotools(merged, shape, tmp_path):
-    sos_ray.export(merged, tmp_path / "out.json")
+    sos_ray.export(merged, tmp_path / "out.json", tolerance=0)
     read = COCO(tmp_path / "out.json")
     assert len(read.anns[1]["segmentation"]) == 3 and read.anns[1]["score"] == 0.9
     assert np.array_equal(read.annToMask(read.anns[1]), shape)
@@ -61,11 +61,10 @@ def test_yolo_stays_in_its_folder_and_spares_others_labels(tmp_path):
     content = dataset([annotation(1, box(1, 1, 9, 9))], ["..\\..\\a.png"])
     file = save(tmp_path / "a.json", content)
     sos_ray.export(file, tmp_path / "out", format="yolo")
-    assert [path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.txt")] == [
-        "out/labels/a.txt"
-    ]
+    written = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.txt")}
+    assert written == {"out/labels/a.txt", "out/train.txt", "out/val.txt"}
     (tmp_path / "out/data.yaml").write_text("names: [mine]")
-    with pytest.raises(InputError, match="did not write"):
+    with pytest.raises(InputError, match="has been changed"):
         sos_ray.export(file, tmp_path / "out", format="yolo")
 
 
@@ -73,3 +72,27 @@ def test_yolo_refuses_two_images_with_one_stem(tmp_path):
     file = save(tmp_path / "a.json", dataset([], ["a.png", "a.jpg"]))
     with pytest.raises(InputError, match="one YOLO label file"):
         sos_ray.export(file, tmp_path / "out", format="yolo")
+
+
+def test_by_default_a_polygon_has_few_vertices_and_keeps_its_mask(tmp_path):
+    y, x = np.indices(SIZE[::-1])
+    shapes = [np.hypot(x - 200, y - 150) < radius for radius in (2, 12, 40, 140)] + [x - y == 0]
+    objects = [annotation(n, masks.encode(each)) for n, each in enumerate(shapes, 1)]
+    sos_ray.export(save(tmp_path / "a.json", dataset(objects, size=SIZE)), tmp_path / "out.json")
+    read = COCO(tmp_path / "out.json")
+    for number, shape in enumerate(shapes, 1):
+        mask = read.annToMask(read.anns[number]) > 0
+        assert (mask & shape).sum() / (mask | shape).sum() > 0.93
+        assert number == 5 or len(read.anns[number]["segmentation"][0]) <= 2 * 32
+
+
+def test_yolos_split_holds_images_out_and_stays_as_the_pool_grows(tmp_path):
+    def sides(count):
+        file = save(tmp_path / "a.json", dataset([], [f"{n}.png" for n in range(count)]))
+        sos_ray.export(file, tmp_path / "out", format="yolo")
+        return [set((tmp_path / f"out/{s}.txt").read_text().split()) for s in ("train", "val")]
+
+    (train, val), (more_train, more_val) = sides(100), sides(200)
+    assert not train & val and 10 <= len(val) <= 30 and len(train | val) == 100
+    assert train < more_train and val < more_val
+    assert list(map(len, sides(2))) == [1, 1]

@@ -2,7 +2,7 @@ import pytest
 
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, pool
-from sos_ray.formats.storage import Location
+from sos_ray.storage import Location
 from tests.support.tools import dataset, make_pool, save
 
 NAMES = ["A.JPG", "a/x.png", "b/x.png", "c.webp", "d.bmp", "e.tiff", "é f/straße 1.jpeg"]

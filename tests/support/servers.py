@@ -14,7 +14,7 @@ import psutil
 import pytest
 from pyarrow import fs
 
-from sos_ray.pipeline.session import private_environment
+from sos_ray.executor.session import private_environment
 from tests.support.tools import ROOT, program, save, wait_for
 
 BIN = Path(sys.executable).parent

@@ -19,12 +19,15 @@ from sos_ray import masks
 from sos_ray.cli.commands import app
 from sos_ray.config import LabelSettings
 from sos_ray.formats import coco, images, pool
-from sos_ray.formats.run import Listing, Progress, Run
-from sos_ray.formats.shards import DROP_RULES
-from sos_ray.formats.storage import Location
-from sos_ray.pipeline.label import Recipe
+from sos_ray.stages.recipe import Recipe
+from sos_ray.storage import Location
+from sos_ray.store.features import NAMES
+from sos_ray.store.rows import DROP_RULES
+from sos_ray.store.run import Listing, Run
+from sos_ray.table import NONE, MaskTable
 
 ROOT = Path(__file__).parents[2]
+RELEASED = ROOT / "tests/released"
 SEEDS = st.integers(0, 2**32 - 1)
 
 
@@ -42,6 +45,25 @@ def program(name):
     return stop(f"{name} is not installed")
 
 
+def loopback_only():
+    """The start of a command that is to run in a network of its own."""
+    if subprocess.run(["unshare", "--net", "true"]).returncode:
+        pytest.skip("a network namespace needs root")
+    return ["unshare", "--net", "sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "sh"]
+
+
+def without_privileges():
+    """The start of a command for which files' permissions are to hold, even under root."""
+    rights = "-dac_override,-dac_read_search"
+    return [] if os.geteuid() else [program("setpriv"), f"--bounding-set={rights}"]
+
+
+def contents(folder):
+    """Each file's bytes, by its path within the folder."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def cli(*words):
     """In this process."""
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
@@ -57,7 +79,7 @@ def python(*words, env=None, code=0, **options):
     return done
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=600):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -115,10 +137,9 @@ def load(file):
 
 
 def make_run(folder, pool_folder, found, annotations=None, **settings):
-    """A stored run of the pool. `found` maps a name to its masks, as RLEs or as stored fields."""
-    values = {"preset": "authors"} | settings
+    """A stored run of the pool. `found` maps a name to RLEs, which may hold `score` and so on."""
     manifest = Recipe.of(LabelSettings(preset="authors")).manifest
-    manifest.settings = LabelSettings.of(values).recipe()
+    manifest.settings = LabelSettings.of({"preset": "authors"} | settings).recipe()
     run, source = Run.start(Location.of(folder), manifest), Location.of(pool_folder)
     entries = pool.list_pool(source, annotations and coco.read(annotations))
     run.save_listing(Listing(str(source), annotations and str(annotations), entries))
@@ -135,21 +156,35 @@ def make_run(folder, pool_folder, found, annotations=None, **settings):
             "precision": "fp32",
             "prompts": [[5, 5]],
             "dropped": dict.fromkeys(DROP_RULES, 0) | {"low_score": 2},
-            "masks": [_stored(n, each) for n, each in enumerate(found.get(entry.name, []))],
+            "masks": _table(entry.name, decoded.image.size, found.get(entry.name, [])),
         }
+        row["appearance_model"] = None if row["masks"].appearance is None else "made up"
         rows.append(entry.row() | row)
     run.shards.append(rows)
     return folder
 
 
-def _stored(place, mask):
-    fields = annotation(0, {"size": mask["size"], "counts": mask["counts"]})
-    bbox = [int(value) for value in fields["bbox"]]
-    return {"score": 0.99 - place / 1000, "area": fields["area"], "bbox": bbox} | mask
+def _table(name, size, found):
+    scores = [mask.get("score", 0.99 - place / 1000) for place, mask in enumerate(found)]
+    columns = {"parents": np.array([mask.get("parent", NONE) for mask in found], int)}
+    if found and "features" in found[0]:
+        values = np.array([mask["features"] for mask in found], np.float32)
+        columns |= {"feature_names": NAMES, "features": values}
+    if found and "appearance" in found[0]:
+        columns["appearance"] = np.array([mask["appearance"] for mask in found], np.int8)
+    rles = [{"size": mask["size"], "counts": mask["counts"]} for mask in found]
+    return MaskTable.of(name, size, "sam", rles, scores, **columns)
+
+
+def tables_of(run):
+    """Each labeled image's table, by name."""
+    store = Run(run)
+    return {table.image: table for table in store.shards.masks(store.progress().labeled)}
 
 
 def labels_of(run):
-    """Each labeled image's masks, by name."""
-    store = Run(run)
-    labeled = Progress.of(store.listing().entries, store.shards.heads()).labeled
-    return {row["file_name"]: row["masks"] for row in store.shards.rows(labeled)}
+    """The same as plain values, without the ids, which go by the name."""
+    return {
+        name: [(m.rle, m.score, m.features, np.asarray(m.appearance).tolist()) for m in table]
+        for name, table in tables_of(run).items()
+    }

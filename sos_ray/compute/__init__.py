@@ -1,0 +1,1 @@
+"""What the code that runs on torch shares: devices, tensors and enlarging."""

@@ -1,0 +1,11 @@
+from .label import LabelSettings as LabelSettings
+from .section import PoolSettings as PoolSettings
+from .stages import EvaluateSettings as EvaluateSettings
+from .stages import ExportSettings as ExportSettings
+from .stages import MergeSettings as MergeSettings
+from .stages import PredictSettings as PredictSettings
+from .stages import ReportSettings as ReportSettings
+from .stages import ScoreSettings as ScoreSettings
+from .stages import Settings as Settings
+from .stages import TruthSettings as TruthSettings
+from .train import TrainSettings as TrainSettings

@@ -1,0 +1,1 @@
+"""Which masks become annotations: ranking, overlaps and clean-up. It needs no torch."""

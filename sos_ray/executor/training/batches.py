@@ -1,0 +1,93 @@
+"""Which images make up each step, and each pass within it.
+
+That depends on the seed and the step alone, so the recipe is the same for any number of workers.
+"""
+
+import random
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch.utils.data
+
+from sos_ray.config import TrainSettings
+from sos_ray.errors import ImageError, InputError
+from sos_ray.models.examples import Examples, read_example
+from sos_ray.models.trainable import Transform
+from sos_ray.storage import Location
+
+_MAX_REJECTIONS = 1000
+
+
+@lru_cache(2)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+@dataclass
+class Batches(torch.utils.data.Dataset):
+    """Item n is this worker's passes of step n, by number, and the images that have failed."""
+
+    examples: Examples
+    folder: Location
+    transform: Transform
+    settings: TrainSettings
+    rank: int = 0
+    workers: int = 1
+    failures: dict[str, str] = field(default_factory=dict)
+
+    def __getitem__(self, step: int) -> tuple[dict[int, list[Any]], dict[str, str]]:
+        size, at_once = self.settings.batch_size, self.settings.images_per_pass
+        # Alike shapes side by side need less padding.
+        positions = sorted(range(step * size, (step + 1) * size), key=self._aspect)
+        passes = {
+            number: [*map(self._sample, positions[number * at_once : (number + 1) * at_once])]
+            for number in range(self.rank, self.settings.passes, self.workers)
+        }
+        return passes, dict(self.failures)
+
+    def _index(self, position: int) -> int:
+        epoch, place = divmod(position, len(self.examples))
+        return _order(self.settings.seed, epoch, len(self.examples))[place]
+
+    def _aspect(self, position: int) -> float:
+        width, height = self.examples[self._index(position)].size or (1, 1)
+        return height / width
+
+    def _sample(self, position: int) -> Any:
+        (epoch, place), index = divmod(position, len(self.examples)), self._index(position)
+        rng = np.random.default_rng([self.settings.seed, epoch, place])
+        # MMDetection's transforms draw from the global generators.
+        np.random.seed(seed := int(rng.integers(2**32)))
+        random.seed(seed)
+        rejections = 0
+        while len(self.failures) < len(self.examples) and rejections < _MAX_REJECTIONS:
+            example, index = self.examples[index], int(rng.integers(len(self.examples)))
+            if example.name in self.failures:
+                continue
+            try:
+                image = read_example(self.folder / example.name, example.size)
+            except ImageError as error:
+                self.failures[example.name] = str(error)
+                continue
+            if (sample := self.transform(image, example.instances)) is not None:
+                return sample
+            rejections += 1
+        raise InputError(f"no image of {self.folder} is left to train on")
+
+
+def loader(batches: Batches, first_step: int, processes: int) -> torch.utils.data.DataLoader:
+    if processes:
+        shared = torch.empty(len(batches.examples.data), dtype=torch.uint8).share_memory_()
+        shared.numpy()[:] = batches.examples.data
+        batches.examples = Examples(shared, batches.examples.ends)
+    return torch.utils.data.DataLoader(
+        batches,
+        batch_size=None,
+        sampler=range(first_step, batches.settings.iterations),
+        collate_fn=tuple,
+        num_workers=processes,
+        # A forked process would inherit a storage client that is not safe to use there.
+        multiprocessing_context="spawn" if processes else None,
+    )

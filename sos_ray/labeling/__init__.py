@@ -1,1 +1,0 @@
-"""One image in, scored masks out. Nothing here needs Ray."""

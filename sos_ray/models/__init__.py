@@ -1,0 +1,1 @@
+"""The networks that can be trained, behind the interface in `trainable`."""

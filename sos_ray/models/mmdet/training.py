@@ -1,0 +1,80 @@
+"""The detector as something to train: its model, optimizer and losses."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from mmdet.registry import MODELS
+from mmengine.config import ConfigDict
+from mmengine.dataset import pseudo_collate
+from mmengine.logging import MMLogger
+from mmengine.optim import build_optim_wrapper
+from mmengine.runner import load_checkpoint
+from PIL import Image
+from torch import Tensor, nn
+
+from sos_ray.compute.tensors import load_into
+from sos_ray.errors import InputError
+from sos_ray.models import trainable
+from sos_ray.models.mmdet.inference import Detector
+from sos_ray.models.mmdet.instances import UNKNOWN
+from sos_ray.models.mmdet.precision import speed_up
+from sos_ray.models.mmdet.samples import Transform, register
+from sos_ray.table import MaskTable
+
+
+class _KnownMasksOnly(nn.Module):
+    """A mask loss that leaves out the objects which have only a box."""
+
+    def __init__(self, loss: nn.Module) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, logits: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
+        known = targets[:, 0, 0] != UNKNOWN
+        if not known.any():
+            return logits.sum()[None] * 0
+        return self.loss(logits[known], targets[known], labels[known])
+
+
+class DetectorTrainee:
+    transform: trainable.Transform
+
+    def __init__(
+        self, config: dict[str, Any], device: torch.device, half: torch.dtype | None
+    ) -> None:
+        """`half` is the type of mixed precision."""
+        register(config["custom_imports"])
+        MMLogger.get_instance("sos_ray.mmdet", log_level="ERROR")
+        try:
+            self.model = MODELS.build(ConfigDict(copy.deepcopy(config["model"])))
+            self.transform = Transform(config["train_pipeline"], config["custom_imports"])
+            self.transform.check()
+        except (KeyError, TypeError, ValueError, AssertionError, ImportError) as error:
+            raise InputError(f"train.mmdet_config: {error!r}") from error
+        self._test_pipeline = config["test_pipeline"]
+        self.model.init_weights()
+        if config["backbone"]:
+            load_into(self.model.backbone, config["backbone"], "train.backbone")
+        if config["load_from"]:
+            load_checkpoint(self.model, config["load_from"], map_location="cpu")
+        for head in list(self.model.modules()):
+            if getattr(getattr(head, "loss_mask", None), "use_mask", False):
+                head.loss_mask = _KnownMasksOnly(head.loss_mask)
+        self.model.to(device).train()
+        speed_up(self.model, device, half)
+        wrapper = {k: v for k, v in config["optim_wrapper"].items() if k in _OPTIMIZER_KEYS}
+        self.optimizer = build_optim_wrapper(self.model, ConfigDict(wrapper)).optimizer
+        self.max_norm = (config["optim_wrapper"].get("clip_grad") or {}).get("max_norm")
+
+    def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
+        """Each term by name, and their sum as `loss`. `wrapped` is the model, perhaps in DDP."""
+        batch = self.model.data_preprocessor(pseudo_collate(samples), training=True)
+        return self.model.parse_losses(wrapped(**batch, mode="loss"))[1]
+
+    def predictor(self) -> Callable[[Image.Image], MaskTable]:
+        return Detector(self.model, self._test_pipeline).table
+
+
+_OPTIMIZER_KEYS = ("optimizer", "paramwise_cfg", "constructor")

@@ -1,0 +1,1 @@
+"""One image in, a table of candidate masks out. It needs no Ray."""

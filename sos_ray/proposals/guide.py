@@ -1,0 +1,185 @@
+"""Prompts where an image looks like the user's examples.
+
+For each class, a logistic regression on DINOv2's patches tells the middle of an annotated object
+from all else. Its peaks are the prompts, so an image gets as many as it has look-alikes.
+"""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from sos_ray import masks
+from sos_ray.errors import ImageError, InputError
+from sos_ray.formats import images
+from sos_ray.formats.examples import Example, Examples
+from sos_ray.proposals.appearance import cover
+from sos_ray.proposals.priors.dinov2 import Dinov2
+from sos_ray.proposals.records import Prepared
+from sos_ray.proposals.sam.grid import SIDE
+from sos_ray.proposals.sampling import Prompts
+
+log = logging.getLogger(__name__)
+
+MIN_SCORE = 0.15
+"""SAM's floor for these prompts. It doubts many a good mask of a thing that is new to it."""
+
+_FINE = 4  # cells along a patch, at which middles are placed
+_PEAK_RADIUS = 3  # cells
+_MIN_PEAK = 0.04
+_FEWEST_PROMPTS, _MOST_PROMPTS = 8, 512
+# Where a quarter of the objects span fewer patches than this, DINOv2 sees the image larger.
+_SMALL_OBJECT, _LARGER = 3, 1.4
+_MOST_PATCHES = 24_000  # of all the examples together
+_MIDDLE_ODDS = 8  # of being among those, against a patch of background
+_MOST_CLASS_WEIGHT = 10
+_L2_PENALTY = 2e-5
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class _Patches:
+    """Some of one example's patches."""
+
+    features: np.ndarray  # (n, width)
+    middles: np.ndarray  # (n, classes), from 0 to 1
+    weights: np.ndarray  # (n,): how many patches each stands for
+
+
+class Guide:
+    def __init__(self, examples: Examples, model: Dinov2) -> None:
+        self.model, self.examples, pictures = model, list[Example](), []
+        causes = []
+        for example in examples.chosen:
+            try:
+                picture = images.read(examples.folder / example.name, example.size)
+            except ImageError as error:
+                causes.append(f"{example.name}: {error}")
+                continue
+            self.examples.append(example)
+            pictures.append(Prepared.of(picture, example.name, SIDE))
+        counts = Counter(name for example in self.examples for name in example.classes)
+        if not counts:
+            raise InputError(f"no example of {examples.source} can be used: {causes[0]}")
+        for cause in causes:
+            log.warning("An example is passed over: %s", cause)
+        self._classes = {name: index for index, name in enumerate(sorted(counts))}
+        # So that a class of one example is prompted too.
+        rarity = max(counts.values()) / np.array([counts[name] for name in self._classes])
+        self._class_weights = np.sqrt(rarity).clip(max=_MOST_CLASS_WEIGHT).astype(np.float32)
+        self.side = self._side(pictures)
+        self._patches = [*map(self._sampled, self.examples, pictures)]
+        self._folds = {each.name: n % _FOLDS for n, each in enumerate(self.examples)}
+        self._fitted: dict[int | None, tuple[np.ndarray, np.ndarray]] = {}
+
+    def _side(self, pictures: list[Prepared]) -> int:
+        shares = [
+            np.sqrt(each.box[2] * each.box[3]) / max(picture.size)
+            for example, picture in zip(self.examples, pictures, strict=True)
+            for each in example.objects
+        ]
+        usual = self.model.long_side
+        is_small = np.quantile(shares, 0.25) * usual < _SMALL_OBJECT * self.model.patch
+        return max(usual, min(SIDE, round(usual * _LARGER))) if is_small else usual
+
+    def prepare(self, image: Prepared) -> None:
+        self.model.pixels(image, self.side)
+
+    def _features(self, batch: list[Prepared]) -> list[np.ndarray]:
+        """(rows, columns, width) for each."""
+        if self.side == self.model.long_side:
+            return [each.features.cpu().numpy() for each in self.model.patches(batch)]
+        return [features.cpu().numpy() for _, features, _ in self.model.look(batch, self.side)]
+
+    def _sampled(self, example: Example, picture: Prepared) -> _Patches:
+        (features,) = self._features([picture])
+        rows, columns, width = features.shape
+        middles = np.zeros((len(self._classes), rows, columns), np.float32)
+        for each, name in zip(example.objects, example.classes, strict=True):
+            own = middles[self._classes[name]]
+            np.maximum(own, _middle(each.rle(picture.size), rows, columns), out=own)
+        odds = np.where(middles.max(0) > 0, _MIDDLE_ODDS, 1.0)
+        chances = (odds * _MOST_PATCHES / len(self.examples) / odds.sum()).clip(max=1)
+        for crowd in example.crowds:
+            chances *= cover(crowd.rle(picture.size), rows, columns) < 0.5
+        taken = np.random.default_rng(picture.pixel_seed).random(chances.shape) < chances
+        weights = (1 / chances[taken]).astype(np.float32)
+        return _Patches(features[taken].reshape(-1, width), middles[:, taken].T, weights)
+
+    def _regression(self, name: str | None) -> tuple[np.ndarray, np.ndarray]:
+        """An example is searched by the others alone, so that `merge` can test itself on it."""
+        fold = self._folds.get(name or "")
+        if fold not in self._fitted:
+            others = [each for n, each in enumerate(self._patches) if n % _FOLDS != fold]
+            usable = any(each.middles.any() for each in others)
+            self._fitted[fold] = _fit(others if usable else self._patches, self._class_weights)
+        return self._fitted[fold]
+
+    def prompts(self, batch: list[Prepared]) -> list[Prompts]:
+        found = []
+        for image, features in zip(batch, self._features(batch), strict=True):
+            slopes, offsets = self._regression(image.name)
+            found.append(_peaks(_sigmoid(features @ slopes + offsets).max(2)))
+        return found
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(logits / 2)) / 2
+
+
+def _middle(rle: masks.Rle, rows: int, columns: int) -> np.ndarray:
+    """(rows, columns): 1 at the patch that is deep in the object and near its centre, 0 outside."""
+    fine = cover(rle, _FINE * rows, _FINE * columns)
+    if not fine.any():
+        return np.zeros((rows, columns), np.float32)
+    inside = fine >= fine.max() / 2
+    depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+    y, x = (
+        (np.arange(length) - places.mean()) / (places.std() + 0.5)
+        for length, places in zip(inside.shape, inside.nonzero(), strict=True)
+    )
+    fine = depth * np.outer(np.exp(-(y**2) / 2), np.exp(-(x**2) / 2))
+    coarse = fine.reshape(rows, _FINE, columns, _FINE).sum((1, 3))
+    return (coarse / coarse.max()).astype(np.float32)
+
+
+def _fit(examples: list[_Patches], class_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Slopes, (width, classes), and offsets. On whitened features, a few dozen steps suffice."""
+    from scipy.optimize import minimize
+
+    features = np.concatenate([each.features for each in examples])
+    middles = np.concatenate([each.middles for each in examples])
+    weights = np.concatenate([each.weights for each in examples])[:, None]
+    weights /= weights.sum()
+    hits, misses = weights * middles * class_weights, weights * (1 - middles)
+    features -= (mean := features.mean(0))
+    variances, axes = np.linalg.eigh(features.T @ features / len(features))
+    scales = (variances.clip(0) + 20 * _L2_PENALTY) ** -0.5
+    white = np.column_stack([features @ (axes * scales), np.ones(len(features), np.float32)])
+    penalties = _L2_PENALTY * np.append(scales**2, 0)[:, None]
+    start = np.zeros((white.shape[1], middles.shape[1]))
+    start[-1] = np.log((hits.sum(0) + 1e-6) / misses.sum(0))
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        values = flat.reshape(start.shape)
+        logits = white @ values.astype(np.float32)
+        errors = (hits + misses) * np.logaddexp(0, logits) - hits * logits
+        gradient = white.T @ ((hits + misses) * _sigmoid(logits) - hits) + penalties * values
+        return errors.sum(dtype=float) + (penalties * values**2).sum() / 2, gradient.ravel()
+
+    best = minimize(loss, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": 50}).x
+    values = best.reshape(start.shape).astype(np.float32)
+    slopes = (axes * scales) @ values[:-1]
+    return slopes, values[-1] - mean @ slopes
+
+
+def _peaks(heat: np.ndarray) -> Prompts:
+    """The highest first."""
+    fine = cv2.resize(heat, None, fx=_FINE, fy=_FINE, interpolation=cv2.INTER_CUBIC)
+    y, x = np.nonzero(fine == cv2.dilate(fine, np.ones((2 * _PEAK_RADIUS + 1,) * 2)))
+    count = np.clip((fine[y, x] >= _MIN_PEAK).sum(), _FEWEST_PROMPTS, _MOST_PROMPTS)
+    best = np.argsort(-fine[y, x], kind="stable")[:count]
+    points = (np.column_stack([x, y])[best] + 0.5) / fine.shape[::-1]
+    return Prompts(points.astype(np.float32), heat)

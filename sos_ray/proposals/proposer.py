@@ -1,0 +1,95 @@
+"""A segmenter and DINOv2 together: images in, described masks out.
+
+Labeling has three parts. Just `begin` needs the models, so that `prepare` before it and what is
+`Unfinished` after it can run in other threads, beside another batch's `begin`.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+from PIL import Image
+
+from sos_ray.config import LabelSettings
+from sos_ray.formats import images
+from sos_ray.formats.examples import Examples
+from sos_ray.proposals.appearance import with_appearance
+from sos_ray.proposals.priors import dinov2
+from sos_ray.proposals.records import Labels, Prepared, Unfinished
+from sos_ray.proposals.sam.grid import SIDE
+from sos_ray.proposals.segmenters import SEGMENTERS, Segmenter
+from sos_ray.table import MaskTable
+
+Describe = Callable[[MaskTable], MaskTable]
+
+
+class Describer:
+    """Gives masks their appearance vectors."""
+
+    def __init__(self, model: dinov2.Dinov2) -> None:
+        self.model = model
+
+    def begin(self, batch: list[Prepared]) -> list[Describe]:
+        """For each image, what describes its masks on the host."""
+        # So that every segmenter's vectors come from one picture.
+        batch = [
+            each
+            if max(each.small.size) == SIDE
+            else replace(each, small=images.fit(each.small, SIDE))
+            for each in batch
+        ]
+        return [
+            partial(with_appearance, each.features.cpu().numpy())
+            for each in self.model.patches(batch)
+        ]
+
+
+class Proposer:
+    """Labels in several ways from one encoding. They must agree in `LabelSettings.shared`."""
+
+    def __init__(
+        self, segmenter: Segmenter, describers: list[Describer | None], device: torch.device
+    ) -> None:
+        self.segmenter, self.describers, self.device = segmenter, describers, device
+
+    @staticmethod
+    def load(
+        variants: list[LabelSettings],
+        device: torch.device,
+        examples: list[Examples | None] | None = None,
+    ) -> "Proposer":
+        """`examples` steer the prompts, those of each variant."""
+        examples = examples or [None] * len(variants)
+        segmenter = SEGMENTERS[variants[0].segmenter](variants, device, examples)
+        describers = [
+            Describer(dinov2.shared(s, device)) if s.appearance else None for s in variants
+        ]
+        return Proposer(segmenter, describers, device)
+
+    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+        prepared = self.segmenter.prepare(image, name)
+        for describer in filter(None, self.describers):
+            describer.model.pixels(prepared)
+        return prepared
+
+    def begin(self, batch: list[Prepared]) -> list[list[Unfinished]]:
+        """For each image, each variant's labeling as far as it needs the models."""
+        if self.device.type == "cpu" and len(batch) > 1:  # it gains more from its cache
+            return [self.begin([image])[0] for image in batch]
+        begun = self.segmenter.begin(batch)
+        for index, describer in enumerate(self.describers):
+            for variants, describe in zip(
+                begun, describer.begin(batch) if describer else (), strict=False
+            ):
+                variants[index] = partial(_described, variants[index], describe)
+        return begun
+
+    def label(self, batch: list[Prepared]) -> list[list[Labels]]:
+        """For each image, each variant's labels."""
+        return [[finish() for finish in variants] for variants in self.begin(batch)]
+
+
+def _described(finish: Unfinished, describe: Describe) -> Labels:
+    labels = finish()
+    return replace(labels, table=describe(labels.table))

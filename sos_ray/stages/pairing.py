@@ -1,0 +1,178 @@
+"""A run beside the original annotations, and the choice of its masks."""
+
+import logging
+import random
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+
+from sos_ray.config import MergeSettings
+from sos_ray.curation import choice, fitting, naming
+from sos_ray.curation.ranker import Ranker
+from sos_ray.errors import InputError
+from sos_ray.formats import coco, images, jsonio, names, unreceipted
+from sos_ray.formats.classes import keep_known
+from sos_ray.formats.examples import require_objects
+from sos_ray.outputs import OutputFile
+from sos_ray.stages.classes import Classes
+from sos_ray.stages.inputs import read_annotations
+from sos_ray.storage import Place
+from sos_ray.store.run import Progress, Run
+from sos_ray.store.shards import Head
+from sos_ray.table import MaskTable
+
+log = logging.getLogger(__name__)
+
+_FITTED_IMAGES = 1000
+
+
+@dataclass
+class Pairing:
+    originals: coco.Dataset  # of the known classes alone
+    labeled: dict[str, Head]  # the images whose masks can be used, by name
+    ids: dict[str, int]  # of the images that the annotation file lists, by name
+    failures: dict[str, str]
+    rules: choice.Rules
+    find: str
+    annotated: dict[str, int]  # of `ids`, the labeled images that have originals, of any class
+    ranker: Ranker | None = None
+    classes: Classes | None = None
+    replaced: int = 0  # pseudo annotations of an earlier merge, in the annotation file
+    to_fit: str | None = None  # what more it takes to fit a ranker
+
+    def originals_of(self, name: str) -> list[coco.Annotation]:
+        return self.originals.by_image.get(self.ids.get(name), [])  # type: ignore[arg-type]
+
+    def select(self, found: MaskTable, dropped: Counter[str]) -> MaskTable:
+        """The masks to keep, best first. Those of the user's classes come before the others."""
+        originals = self.originals_of(found.image)
+        if self.classes is None:
+            return choice.choose(found, originals, self.rules, self.ranker, dropped)
+        if self.find == "classes":
+            return self.classes.select(found, originals, self.rules, dropped)
+        named = self.classes.select(found, originals, self.rules, Counter())
+        return naming.with_unnamed(named, found, originals, self.rules, self.ranker, dropped)
+
+
+def pair(run: Run, annotations: Place | None, settings: MergeSettings, remember: bool) -> Pairing:
+    """With `remember`, a newly chosen ranker is stored in the run."""
+    dataset, listing = read_annotations(annotations), run.listing()
+    with_originals = {each.image_id for each in dataset.annotations if dataset.is_original(each)}
+    keep_known(dataset, settings.known)
+    if settings.find != "objects":
+        _require_examples(run, dataset, settings)
+    progress = Progress.of(listing.entries, run.shards.heads())
+    if progress.pending:  # which damage to a shard's index can also bring about
+        run.shards.verify()
+    failures = progress.failed | {entry.name: "not labeled yet" for entry in progress.pending}
+    ids, values = {}, run.manifest.values
+    lists_all = values["segmenter"] != "detector"  # results leave out an image without any
+    files = {entry.name: entry.id for entry in listing.entries if entry.stamp}
+    for image_id, name in names.match(dataset.names, files, listing.folder).items():
+        record = dataset.images[image_id]
+        if not lists_all and isinstance(name, str) and not _is_surely(record, name, files[name]):
+            continue
+        if not isinstance(name, str):
+            if lists_all:
+                failures.setdefault(record.name, f"not in the run: {name}")
+            continue
+        ids[name] = image_id
+        if head := progress.labeled.get(name):
+            size = head.width or 0, head.height or 0
+            record.size = record.size or size
+            if record.size != size:
+                hint = ". If EXIF rotation is the cause, label with --annotations"
+                turned = record.size == size[::-1]
+                failures[name] = images.size_mismatch(size, record.size) + hint * turned
+                del progress.labeled[name]
+    if lists_all and dataset.images and listing.entries and not ids:
+        name = next(iter(dataset.names.values()))
+        raise InputError(
+            f"none of the images of {dataset.source} is in the run {run.title}. "
+            f"The first is {name}, {failures[name]}"
+        )
+    if settings.find != "objects":
+        failures |= _drop_those_without_vectors(run, progress.labeled)
+    anew = {image_id for name, image_id in ids.items() if name in progress.labeled}
+    before = len(dataset.annotations)
+    dataset.annotations = [a for a in dataset.annotations if not (a.pseudo and a.image_id in anew)]
+    rules = choice.Rules.of(settings, values)
+    annotated = {name: i for name, i in ids.items() if i in with_originals and i in anew}
+    pairing = Pairing(dataset, progress.labeled, ids, failures, rules, settings.find, annotated)
+    pairing.replaced = before - len(dataset.annotations)
+    if settings.find != "objects":
+        pairing.classes = Classes.learn(run, dataset, annotated, pairing.labeled, settings, rules)
+    if values["ranking.enabled"] and settings.find != "classes":
+        pairing.ranker = _ranker(run, pairing, settings, remember)
+    return pairing
+
+
+def _require_examples(run: Run, dataset: coco.Dataset, settings: MergeSettings) -> None:
+    if run.made_from:
+        raise InputError(f"find {settings.find} needs a run of `label`, and {run.title} is results")
+    if not dataset.source:
+        raise InputError(f"find {settings.find} learns from your annotations: add --annotations")
+    require_objects(dataset)
+
+
+def _drop_those_without_vectors(run: Run, labeled: dict[str, Head]) -> dict[str, str]:
+    """Keep the images whose appearance vectors can be compared. Returns the others' failures."""
+    remedy = "Run `sos-ray label` again, without appearance=false: it adds them without SAM"
+    models = Counter(head.appearance_model for head in labeled.values() if head.appearance_model)
+    if labeled and not models:
+        raise InputError(f"{run.title} has no appearance vectors to tell classes by. {remedy}")
+    commonest = max(sorted(models), key=models.__getitem__, default=None)
+    lacking = [name for name, head in labeled.items() if head.appearance_model != commonest]
+    for name in lacking:
+        del labeled[name]
+    return dict.fromkeys(lacking, f"its masks lack the others' appearance vectors. {remedy}")
+
+
+def _is_surely(record: coco.ImageRecord, name: str, image_id: int) -> bool:
+    """For a name in a file of results, among whose few a namesake would seem the only one."""
+    return (
+        record.id == image_id or names.ends_with(record.name, name) or names.is_foreign(record.name)
+    )
+
+
+def _ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bool) -> Ranker:
+    """The ranker that this run last fitted to these known classes, or else a new one."""
+    shipped = Ranker.shipped(sam2 := run.manifest.is_sam2())
+    if settings.ranker == "shipped":
+        return shipped
+    dataset = pairing.originals
+    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
+    classes = sorted({str(each["name"]) for each in dataset.categories if each["id"] in used})
+    asked = settings.known if isinstance(settings.known, str) else ",".join(settings.known)
+    file = run.rankers / f"{jsonio.fingerprint(asked.casefold() if classes else 'none')}.json"
+    stored = Ranker.read(file) if file.is_file() and not settings.refit else None
+    # One that has seen a class which is no longer known would leak it.
+    if stored and stored.origin == "fitted" and set(stored.classes) <= set(classes):
+        log.info("Ranking as before. To fit to today's annotations: --set merge.refit=true")
+        return stored
+    known = examples(run, pairing)
+    ranker = fitting.fit(known, classes)
+    if ranker is None:
+        was_shipped = stored and stored.origin == "shipped"
+        ranker = stored if stored and was_shipped else shipped
+        if ranker == Ranker.shipped(not sam2):  # once chosen by the weights' name
+            ranker = shipped
+        if classes or settings.refit:
+            pairing.to_fit = fitting.shortfall(known)
+            log.warning("The shipped ranker is used. To fit one, it takes %s", pairing.to_fit)
+    if remember and ranker != stored:
+        OutputFile(file, recognise=partial(unreceipted.is_document, dict)).write(
+            jsonio.document(ranker)
+        )
+    return ranker
+
+
+def examples(run: Run, pairing: Pairing) -> list[fitting.Example]:
+    """What fitting needs of a bounded sample of the annotated images, in a fixed order."""
+    is_original = pairing.originals.is_original
+    known = {name: [*filter(is_original, pairing.originals_of(name))] for name in pairing.ids}
+    annotated = sorted(name for name in pairing.labeled if known.get(name))
+    annotated = random.Random(0).sample(annotated, min(len(annotated), _FITTED_IMAGES))
+    found = run.shards.masks({name: pairing.labeled[name] for name in annotated})
+    made = {each.image: fitting.example(each, known[each.image]) for each in found if len(each)}
+    return [made[name] for name in sorted(made)]
