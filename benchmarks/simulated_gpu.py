@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from sos_ray.compute import hardware
@@ -49,6 +50,12 @@ def _widened(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
+def _fused_attention(q: Tensor, k: Tensor, v: Tensor, *rest: Any, **options: Any) -> Tensor:
+    """Unlike a GPU, a CPU would hold all scores in memory for values narrower than the keys."""
+    wide = F.pad(v, (0, q.shape[-1] - v.shape[-1]))
+    return F.scaled_dot_product_attention(q, k, wide, *rest, **options)[..., : v.shape[-1]]
+
+
 class SimulatedGpu(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
@@ -80,6 +87,8 @@ class SimulatedGpu(TorchFunctionMode):
         elif from_gpu:
             self._check(name, args, tensors)
         args, to_gpu = self._destination(name, args, kwargs, from_gpu)
+        if name == "scaled_dot_product_attention":
+            function = _fused_attention
         if name in _PRODUCTS and from_gpu and tensors[0].dtype == torch.float16:
             # As on a GPU, sums are in float32, and the result is rounded. A CPU's fp16 is slow.
             assert {each.dtype for each in tensors} <= {torch.float16, torch.bool}

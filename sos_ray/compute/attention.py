@@ -16,11 +16,8 @@ def attention(
     q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None = None, scale: float | None = None
 ) -> Tensor:
     """All are (windows, heads, tokens, width). `visible`, (windows, 1, 1, keys), masks the keys."""
-    width, narrow = q.shape[3], v.shape[3]
     if q.is_cpu and visible is None and q.dtype != torch.float32:
-        return in_pieces(q, k, v, scale or width**-0.5)
-    if narrow < width:  # flash attention wants them equally wide
-        return attention(q, k, F.pad(v, (0, width - narrow)), visible, scale)[..., :narrow]
+        return in_pieces(q, k, v, scale or q.shape[3] ** -0.5)
     return F.scaled_dot_product_attention(q, k, v, visible, scale=scale)
 
 

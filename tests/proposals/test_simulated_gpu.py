@@ -23,6 +23,7 @@ from sos_ray.proposals.bottom_up import segmenter as bottom_up
 from sos_ray.proposals.priors import PRIORS
 from sos_ray.proposals.proposer import Proposer
 from sos_ray.proposals.records import Prepared
+from sos_ray.proposals.sam.encoder import encode
 from sos_ray.proposals.sampling import Draws
 from tests.support.tools import RELEASED, box, picture
 
@@ -43,6 +44,18 @@ def test_the_simulation_refuses_and_counts_as_cuda_does():
             there.numpy()
         there[there > 0], there[[0]], bool(there.any()), there.cpu().numpy(), here.to(CUDA)
         assert gpu.syncs.total() == 5
+
+
+def test_the_encoder_gives_the_embeddings_of_stock_sam():
+    torch.manual_seed(0)
+    shape = {"embed_dim": 24, "num_heads": 2, "depth": 2, "global_attn_indexes": (1,)}
+    stock = ImageEncoderViT(use_rel_pos=True, window_size=14, **shape).requires_grad_(False)
+    for name, parameter in stock.blocks.named_parameters():
+        parameter.normal_(0, 1 if "rel_pos" in name else 0.3)
+    expected = stock(pixels := torch.randn(2, 3, 1024, 1024))
+    with simulated_gpu():
+        found = encode(stock.to(CUDA), pixels.to(CUDA)).cpu()
+    assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""SAM's encoder attention, with its decomposed relative-position bias, on fused kernels."""
+"""SAM's encoder attention for a CPU, with its decomposed relative-position bias."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -10,13 +10,12 @@ from segment_anything.modeling.image_encoder import Attention
 from torch import Tensor
 from torch.nn import functional as F
 
-from sos_ray.compute import hardware
 from sos_ray.compute.attention import Piece, attention, in_pieces
 from sos_ray.proposals.sam.grid import GRID, Lines
 
 
 def attend_in_pieces(q: Tensor, k: Tensor, v: Tensor, by_row: Tensor, by_column: Tensor) -> Tensor:
-    """Attention that builds the bias a piece at a time: less arithmetic, for a CPU."""
+    """Attention that builds the bias a piece at a time: less arithmetic than folding it."""
 
     def bias(piece: Piece) -> Tensor:
         rows, columns = by_row[piece].contiguous(), by_column[piece].contiguous()
@@ -28,18 +27,19 @@ def attend_in_pieces(q: Tensor, k: Tensor, v: Tensor, by_row: Tensor, by_column:
 def attend_folded(q: Tensor, k: Tensor, v: Tensor, by_row: Tensor, by_column: Tensor) -> Tensor:
     """Attention with the bias in extra channels of q and k, so that none is held in memory.
 
-    Each key gains its row and its column, one-hot. A GPU's kernels want multiples of 8 channels.
+    Each key gains its row and its column, one-hot.
     """
     windows, heads, _, width = q.shape
     side = by_row.shape[-1]
-    places = _places(side, zeros := -(width + 2 * side) % 8, k.dtype, k.device)
+    places = one_hot_places(side, zeros := -(width + 2 * side) % 8, k.dtype, k.device)
     k = torch.cat([k, places.expand(windows, heads, -1, -1)], -1)
     q = torch.cat([q * width**-0.5, by_row, by_column], -1)
     return attention(F.pad(q, (0, zeros)), k, v, scale=1)
 
 
 @cache
-def _places(side: int, zeros: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+def one_hot_places(side: int, zeros: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """(side x side, 2 x side + zeros): each place's row and column."""
     eye = torch.eye(side, dtype=dtype, device=device)
     return F.pad(torch.cat([eye.repeat_interleave(side, 0), eye.repeat(side, 1)], 1), (0, zeros))
 
@@ -56,21 +56,18 @@ class Span:
 
 
 @cache
-def spans(lines: Lines, side: int, device: torch.device) -> list[Span]:
+def spans(lines: Lines, side: int) -> list[Span]:
     """Cut one axis of the grid into windows of `side` lines, and group those that are alike."""
     windows = [
         ([at - first for at in lines.kept if first <= at < first + side], first + side > GRID)
         for first in range(0, GRID, side)
     ]
-    if device.type == "cuda" and len(lines.kept) == GRID:
-        # One kernel for all windows gains more than the queries of the last one's padding cost.
-        windows = windows[:1] * len(windows)
     result, computed, first = [], 0, 0
     for (places, _), alike in groupby(windows):
         count = len(list(alike))
-        offsets = hardware.upload(np.array(places)[:, None] - np.arange(side) + side - 1, device)
+        offsets = torch.from_numpy(np.array(places)[:, None] - np.arange(side) + side - 1)
         sources = np.array(lines.sources[first : first + count * side])
-        gathered = hardware.upload(sources, device) if len(set(sources)) < len(sources) else None
+        gathered = torch.from_numpy(sources) if len(set(sources)) < len(sources) else None
         part = slice(computed, computed + count * len(places))
         result.append(Span(side, count, part, gathered, offsets))
         computed, first = part.stop, first + count * side
@@ -82,9 +79,7 @@ def attend(attn: Attention, qkv: Tensor, row_spans: list[Span], column_spans: li
     *grid, channels = qkv.shape
     out = qkv.new_empty(*grid, channels // 3)
     for rows, columns in product(row_spans, column_spans):
-        part = out[:, rows.computed, columns.computed]
-        _, height, width, _ = part.shape
-        part.copy_(_attend_span(attn, qkv, rows, columns)[:, :height, :width])
+        out[:, rows.computed, columns.computed] = _attend_span(attn, qkv, rows, columns)
     return out
 
 
@@ -114,7 +109,7 @@ def _attend_span(attn: Attention, qkv: Tensor, rows: Span, columns: Span) -> Ten
         q, k, v = q.to(dtype), (k - k.mean(2, keepdim=True)).to(dtype), v.to(dtype)
     by_row = torch.einsum("nehwc,hkc->nehwk", q, attn.rel_pos_h[rows.offsets])
     by_column = torch.einsum("nehwc,wkc->nehwk", q, attn.rel_pos_w[columns.offsets])
-    is_foldable = qkv.is_cuda or (side < GRID and dtype != torch.float32)
+    is_foldable = side < GRID and dtype != torch.float32
     kernel = attend_folded if is_foldable else attend_in_pieces
     mixed = kernel(q.flatten(2, 3), k, v, by_row.flatten(2, 3), by_column.flatten(2, 3))
     mixed = mixed.view(batch, rows.windows, columns.windows, heads, height, width, head_width)
