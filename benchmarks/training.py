@@ -23,17 +23,17 @@ from sos_ray.formats import coco
 from sos_ray.formats.images import from_source
 from sos_ray.models.mmdet import configs
 from sos_ray.models.mmdet.training import DetectorTrainee
-from sos_ray.stages.train import read_examples
+from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 
 
 def main(merged: Path, images: Path, samples: int = 150, steps: int = 2) -> None:
     """Both at a short side of 800. Loading includes the pickling that a loader process needs."""
     device, folder = hardware.choose_device("auto"), Location.of(images)
-    settings = TrainSettings(short_side=800, batch_size=1)
+    settings = TrainSettings(preset="mask-rcnn", short_side=800, batch_size=1)
     config = configs.config_for(settings)
     ours = DetectorTrainee(config, device, None)
-    examples = read_examples(merged, folder, settings)[0]
+    examples = TrainingData.read(merged, folder, settings).examples()
     batches = Batches(examples, folder, ours.transform, settings)
     stock_set = configs.read(configs.DEFAULT)["train_dataloader"]["dataset"]
     names = tuple(category["name"] for category in coco.read(merged).categories)

@@ -10,6 +10,7 @@ label:
   device: cuda
   preset: authors
 train:
+  preset: mask-rcnn
   device: cuda
 predict:
   device: cuda

@@ -1,10 +1,6 @@
-# A short run on your own images, without a GPU. Add data.annotations if you have any.
+# A run on your own images, without a GPU. Add data.annotations if you have any.
 out: runs/laptop
 data:
   images: data/images
 label:
   preset: fast
-train:
-  iterations: 300
-  batch_size: 4
-  short_side: 320

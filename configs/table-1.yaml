@@ -19,6 +19,7 @@ study:
   arms:
     deepgaze: {label.prior: deepgaze, label.prior_source: data/deepgaze/train2017}
 train:
+  preset: mask-rcnn
   device: cuda
 predict:
   device: cuda

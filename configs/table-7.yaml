@@ -20,6 +20,7 @@ study:
     dino, unfiltered: {label.min_score: 0, label.max_overlap: 1}
     dino: {}
 train:
+  preset: mask-rcnn
   device: cuda
 predict:
   device: cuda

@@ -17,6 +17,7 @@ study:
   vary:
     merge.max_per_image: [3, 5, 10, 20]
 train:
+  preset: mask-rcnn
   device: cuda
 predict:
   device: cuda

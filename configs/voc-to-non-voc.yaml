@@ -13,6 +13,7 @@ merge:
 evaluate:
   known: voc
 train:
+  preset: mask-rcnn
   device: cuda
 predict:
   device: cuda

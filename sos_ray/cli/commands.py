@@ -176,15 +176,22 @@ def train(
     images: Annotated[str, Option(metavar="DIR", help="The folder or URI of its images.")],
     out: Annotated[str, Option(metavar="MODEL", help="The model folder to write.")],
     preset: Annotated[
-        str | None, Option(metavar="mask-rcnn|bottom-up|unet", help="Default: mask-rcnn.")
+        str | None, Option(metavar="dinov2|mask-rcnn|bottom-up|unet", help="Default: by the data.")
+    ] = None,
+    classes: Annotated[
+        bool | None, Option("--classes/--no-classes", help="Keep the categories, or pool them.")
+    ] = None,
+    init: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="Start from a model, or an MMDetection checkpoint."),
     ] = None,
     known: Known = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Train a class-agnostic Mask R-CNN. Run it again to resume."""
-    flags = {"preset": preset, "known": known}
+    """Train a Mask R-CNN. Run it again to resume."""
+    flags = {"preset": preset, "known": known, "classes": classes, "init": init}
     execute(
         lambda: sos_ray.train(file, images, out, **_settings("train", config, changes, **flags)),
         as_json,
@@ -216,12 +223,13 @@ def evaluate(
     truth: TruthFile,
     known: Known = None,
     budget: Annotated[str | None, Option(metavar="ldet|oln", help="Default: ldet.")] = None,
+    classes: Annotated[bool, Option("--classes", help="COCO's usual AP, class by class.")] = False,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Measure open-world mask AP and AR."""
-    flags = {"known": known, "budget": budget}
+    """Measure mask AP and AR: with the classes pooled, or by class."""
+    flags = {"known": known, "budget": budget, "classes": classes or None}
     execute(
         lambda: sos_ray.evaluate(results, truth, **_settings("evaluate", config, changes, **flags)),
         as_json,
@@ -254,9 +262,9 @@ def report(
 
 @app.command()
 def export(
-    file: Annotated[str, Argument(metavar="FILE", help="Annotations, or `predict`'s results.")],
-    out: Annotated[str, Option(metavar="FILE|DIR", help="A file for coco, a folder for yolo.")],
-    format: Annotated[str | None, Option(metavar="coco|yolo", help="Default: coco.")] = None,
+    file: Annotated[str, Argument(metavar="FILE", help="Annotations, results, or a model.")],
+    out: Annotated[str, Option(metavar="FILE|DIR", help="A file, or for yolo a folder.")],
+    format: Annotated[str | None, Option(metavar="coco|yolo|onnx", help="Default: coco.")] = None,
     images: Annotated[
         str | None, Option(metavar="DIR", help="For yolo: copy the images in.")
     ] = None,
@@ -264,7 +272,7 @@ def export(
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Write masks as polygons, for CVAT, Label Studio or YOLO."""
+    """Write masks as polygons, for CVAT, Label Studio or YOLO, or a model as ONNX."""
     execute(
         lambda: sos_ray.export(
             file,

@@ -23,6 +23,8 @@ from sos_ray.config.section import (
     chosen,
 )
 
+DINOV2 = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+
 
 class SamSettings(Section):
     execution = frozenset({"embeddings", "embeddings_gb"})
@@ -52,7 +54,7 @@ class BackboneSettings(Section):
     """The networks behind the priors, the features and the appearance vectors."""
 
     dino: Text = "timm/vit_small_patch16_224.dino"
-    dinov2: Text = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+    dinov2: Text = DINOV2
     cam: Text = "timm/resnet50.tv_in1k"
     dino_size: Side = 640
 

@@ -65,6 +65,11 @@ class EvaluateSettings(TruthSettings):
     section = "evaluate"
 
     budget: Literal["ldet", "oln"] = "ldet"
+    classes: bool = False
+
+    def identity(self) -> dict[str, Any]:
+        """The part of the recipe by which metrics are known to be up to date."""
+        return {key: value for key, value in self.recipe().items() if key != "classes" or value}
 
 
 class ReportSettings(Section):
@@ -77,7 +82,7 @@ class ReportSettings(Section):
 class ExportSettings(Section):
     section = "export"
 
-    format: Literal["coco", "yolo"] = "coco"
+    format: Literal["coco", "yolo", "onnx"] = "coco"
     tolerance: Distance | None = None  # else by each mask's size
     val_share: Annotated[Share, Field(lt=1)] = 0.2
     crowd_as_objects: bool = False

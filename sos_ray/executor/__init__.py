@@ -73,6 +73,16 @@ def mapped(job: ImageJob) -> Iterator[Results]:
             yield Results(tasks, meter)
 
 
+def has_gpus(device: str) -> bool:
+    """Whether work with this `device` setting would run on GPUs."""
+    if device != "auto":
+        return device == "cuda"
+    with session.connected():
+        from sos_ray.executor import gpus, resources
+
+        return any(node["Resources"].get("GPU") for node in resources.nodes()) and gpus.memory() > 0
+
+
 def train(job: Job, examples: Examples) -> None:
     """Returns once the model is saved."""
     with session.connected():

@@ -32,7 +32,7 @@ _NOISE = (
     "State API may be temporarily unavailable|has constructor arguments in the object store"
     "|Reporting training result|Setting up process group|world_rank=|training worker group of size"
 )
-_PROGRESS = ": (step|resuming|beginning) "  # lines of ours that Ray would take for repeats
+_PROGRESS = ": (step|resuming|beginning|at this) "  # lines of ours that Ray would take for repeats
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 _OWN_TOKEN = secrets.token_hex(32)
 

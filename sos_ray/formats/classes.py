@@ -1,11 +1,14 @@
-"""Which of a file's categories count as known."""
+"""A file's categories as classes, and which of them count as known."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import count
+
+import msgspec
 
 from sos_ray.errors import InputError
-from sos_ray.formats.coco import Dataset
+from sos_ray.formats.coco import Dataset, Id
 
 VOC = (
     "person,bicycle,car,motorcycle,airplane,bus,train,boat,bird,cat,dog,horse,sheep,cow,bottle,"
@@ -23,6 +26,21 @@ def name_key(name: object) -> str:
     """Equal for two spellings of one class."""
     key = re.sub(r"[\s_/-]", "", unicodedata.normalize("NFC", str(name))).casefold()
     return _VOC_SPELLINGS.get(key, key)
+
+
+class Category(msgspec.Struct, frozen=True):
+    id: Id  # as written
+    name: str
+
+
+def classes_of(dataset: Dataset) -> dict[int, Category]:
+    """By category id. Of the categories that spell one name, the first stands for all."""
+    first: dict[str, Category] = {}
+    classes = {}
+    for own, written in zip(dataset.categories, dataset.written_categories(), strict=True):
+        name = str(own["name"]) or "object"
+        classes[own["id"]] = first.setdefault(name_key(name), Category(written["id"], name))
+    return classes
 
 
 def _split(text: str, keys: set[str]) -> list[str]:
@@ -65,3 +83,15 @@ def keep_known(dataset: Dataset, known: str | Sequence[str]) -> Dataset:
         others -= known_ids(dataset, known)
         dataset.annotations = [a for a in dataset.annotations if a.category_id not in others]
     return dataset
+
+
+def ids_in(dataset: Dataset, classes: Sequence[Category]) -> dict[str, Id]:
+    """By name, the id that `dataset` gives each class. Another keeps its own, if that is free."""
+    theirs = {name_key(each.name): each.id for each in classes_of(dataset).values()}
+    taken = {each["id"] for each in dataset.written_categories()}
+    numbers = [n for n in (*taken, *(each.id for each in classes)) if isinstance(n, int)]
+    free = count(max(numbers, default=0) + 1)
+    for each in classes:
+        if name_key(each.name) not in theirs:
+            theirs[name_key(each.name)] = next(free) if each.id in taken else each.id
+    return {each.name: theirs[name_key(each.name)] for each in classes}

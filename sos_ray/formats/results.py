@@ -4,7 +4,7 @@ import logging
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from sos_ray import masks
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, jsonio, names, shapes
+from sos_ray.formats.classes import classes_of, name_key
 from sos_ray.storage import Location, Place
 from sos_ray.table import MaskTable
 
@@ -25,6 +26,8 @@ class _Result(msgspec.Struct, gc=False):
     score: float
     segmentation: shapes.Written = None
     file_name: str | None = None
+    category_id: coco.Id | None = None
+    category_name: str | None = None
 
 
 class _ResultWithBox(_Result, gc=False):
@@ -46,13 +49,18 @@ def _by_image(file: Location, kind: type[_Result]) -> dict[int, list[_Result]]:
     return groups
 
 
-def read(place: Place, truth: coco.Dataset, boxes_suffice: bool) -> dict[int, MaskTable]:
+def read(
+    place: Place, truth: coco.Dataset, boxes_suffice: bool, by_class: bool = False
+) -> dict[int, MaskTable]:
     """The detections of each image that has any. Each must be one of `truth`'s images.
 
-    With `boxes_suffice`, a result that has only a box is taken to fill it.
+    With `boxes_suffice`, a result that has only a box is taken to fill it. With `by_class`, one
+    that names no class takes that of its `category_id` in `truth`.
     """
     file, true_names = Location.of(place), set(truth.names.values())
     groups = _by_image(file, _ResultWithBox if boxes_suffice else _Result)
+    if by_class:
+        _name_classes(file, [result for each in groups.values() for result in each], truth)
     images = {}
     for image_id, results in groups.items():
         where = f"{file}: image {results[0].image_id}"
@@ -66,6 +74,23 @@ def read(place: Place, truth: coco.Dataset, boxes_suffice: bool) -> dict[int, Ma
                 )
         images[image_id] = record.name, truth.size(image_id)
     return _tables(file, groups, images)
+
+
+def _name_classes(file: Location, results: list[_Result], truth: coco.Dataset) -> None:
+    classes = classes_of(truth)
+    is_ours = all(each.file_name and each.category_id == 1 for each in results)
+    if results and is_ours and not any(each.category_name for each in results):
+        raise InputError(f"{file} is of a model without classes: train one with --classes")
+    for result in (each for each in results if each.category_name is None):
+        if result.category_id is None:
+            raise InputError(f"{file}: a result of image {result.image_id} has no `category_id`")
+        known = classes.get(coco.id_number(result.category_id))
+        result.category_name = known.name if known else f"category {result.category_id}"
+    claimed = {str(result.category_name) for result in results}
+    if claimed and not {*map(name_key, claimed)} & {name_key(c.name) for c in classes.values()}:
+        raise InputError(
+            f"none of the classes of {file} is in {truth.source}, such as {min(claimed)}"
+        )
 
 
 def read_named(
@@ -109,7 +134,11 @@ def _tables(
         try:
             rles = [_mask(result, size, repairs) for result in results]
             scores = [result.score for result in results]
-            tables[image_id] = MaskTable.of(name, size, "detector", rles, scores)
+            named = [result.category_name for result in results]
+            column = np.array(named, object) if any(name is not None for name in named) else None
+            tables[image_id] = MaskTable.of(
+                name, size, "detector", rles, scores, class_names=column
+            )
         except ValueError as error:
             raise InputError(f"{file}: a result of image {results[0].image_id}: {error}") from error
     for repair, count in repairs.items():
@@ -140,20 +169,31 @@ def _mask(result: _Result, size: tuple[int, int], repairs: Counter[str]) -> mask
     return masks.to_rle(pieces, height, width)
 
 
-def write(out: jsonio.Writable, images: Iterable[tuple[coco.Id, MaskTable]]) -> int:
-    """Stream each image's masks, under its id. Returns their number."""
+def write(
+    out: jsonio.Writable,
+    images: Iterable[tuple[coco.Id, MaskTable]],
+    category_ids: Mapping[str, coco.Id] | None = None,
+) -> int:
+    """Stream each image's masks, under its id. `category_ids` are by name. Returns their number."""
+
+    def category(found: MaskTable, index: int) -> dict[str, coco.Id]:
+        if not category_ids or found.class_names is None:
+            return {"category_id": 1}
+        name = found.class_names[index]
+        return {"category_id": category_ids[name], "category_name": name}
+
     results = (
         {
             "image_id": image_id,
             "file_name": found.image,
-            "category_id": 1,
+            **category(found, index),
             "score": score,
             "bbox": box,
-            "segmentation": rle,
+            "segmentation": found.rle(index),
         }
         for image_id, found in images
-        for score, box, rle in zip(
-            found.scores.tolist(), found.boxes.tolist(), found.rles, strict=True
+        for index, (score, box) in enumerate(
+            zip(found.scores.tolist(), found.boxes.tolist(), strict=True)
         )
     )
     with out.writing() as file:

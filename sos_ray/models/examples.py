@@ -1,7 +1,7 @@
 """Training examples, packed into two arrays that many processes can share."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,10 +32,11 @@ def read_example(file: Location, size: images.Size | None) -> Image.Image:
     return image
 
 
-class Instance(msgspec.Struct, array_like=True):
+class Instance(msgspec.Struct, array_like=True, omit_defaults=True):
     box: tuple[float, ...]
     crowd: bool
     segmentation: masks.Segmentation  # empty where only the box is known
+    label: int = 0  # an index into the model's classes
 
 
 class Example(msgspec.Struct, array_like=True):
@@ -50,11 +51,22 @@ class Examples:
     ends: np.ndarray
 
     @staticmethod
-    def pack(dataset: coco.Dataset, entries: Iterable[Entry], has_crowds: bool) -> "Examples":
+    def pack(
+        dataset: coco.Dataset,
+        entries: Iterable[Entry],
+        has_crowds: bool,
+        labels: Mapping[int, int] | None = None,
+    ) -> "Examples":
+        """`labels` are by category id. Without them, all objects are of one class."""
         data, ends = bytearray(), [0]
         for entry in entries:
             instances = [
-                Instance(each.box, each.crowd and has_crowds, each.segmentation())
+                Instance(
+                    each.box,
+                    each.crowd and has_crowds,
+                    each.segmentation(),
+                    labels.get(each.category_id, 0) if labels else 0,
+                )
                 for each in dataset.by_image[entry.id]
             ]
             data += msgspec.json.encode(Example(entry.name, entry.size, instances))

@@ -1,7 +1,7 @@
 """The interface between a network and the training loop. A new network adds a line to `of`."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from PIL import Image
 
@@ -21,7 +21,25 @@ NetworkConfig = dict[str, Any]
 """
 
 Transform = Callable[[Image.Image, list[Instance]], dict[str, Any] | None]
-"""Makes a sample, whose `inputs` are (3, height, width), or rejects the example. It is pickled."""
+"""Makes a sample, or rejects the example. It is pickled.
+
+A sample that gives its size as `bytes` is the same every time, and may be kept.
+"""
+
+
+class Facts(NamedTuple):
+    """What a network needs to know of the training data."""
+
+    images: int = 1
+    classes: int = 0  # where they are kept
+    most_objects: int = 1  # in one image
+
+
+class OneOff(NamedTuple):
+    """Seconds of work that is done once for each image, and so says nothing of the later pace."""
+
+    spent: float = 0
+    ahead: float = 0
 
 
 class Trainee(Protocol):
@@ -31,18 +49,19 @@ class Trainee(Protocol):
     optimizer: "torch.optim.Optimizer"
     transform: Transform
     max_norm: float | None  # of the gradient
+    one_off: OneOff
 
     def losses(self, wrapped: "torch.nn.Module", samples: list[Any]) -> dict[str, "torch.Tensor"]:
         """Each term by name, and their sum as `loss`. `wrapped` is `model`, perhaps in DDP."""
 
-    def predictor(self) -> Callable[[Image.Image], MaskTable] | None:
-        """What finds an image's objects with today's weights, if the network can by itself."""
+    def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable] | None:
+        """What finds objects with today's weights, if the network can. `names` are its classes."""
 
 
 class Trainable(Protocol):
     """A kind of network: a module with these two functions."""
 
-    def config_for(self, settings: TrainSettings) -> NetworkConfig:
+    def config_for(self, settings: TrainSettings, facts: Facts) -> NetworkConfig:
         """Called once, on the driver. It refuses settings that the network cannot take."""
 
     def build(
@@ -52,7 +71,11 @@ class Trainable(Protocol):
 
 
 def of(settings: TrainSettings) -> Trainable:
-    if settings.preset == "mask-rcnn":
+    if settings.preset == "dinov2":
+        from sos_ray.models.mmdet import small
+
+        return small
+    if settings.is_detector:
         from sos_ray.models import mmdet
 
         return mmdet

@@ -2,9 +2,10 @@
 
 import colorsys
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from sos_ray import masks
 from sos_ray.formats import images, polygons
@@ -29,14 +30,23 @@ def picture(image: Image.Image) -> Image.Image:
     return images.fit(image, PICTURE_SIDE) if max(image.size) > PICTURE_SIDE else image
 
 
-def overlay(image: Image.Image, rles: Sequence[masks.Rle]) -> Image.Image:
-    """`image` with each mask tinted and outlined, the smallest on top."""
-    pixels = np.array(image)
+def overlay(
+    image: Image.Image, rles: Sequence[masks.Rle], class_names: np.ndarray | None = None
+) -> Image.Image:
+    """`image` with each mask tinted and outlined, the smallest on top. A class has one colour."""
+    from scipy.ndimage import binary_erosion
+
+    pixels, titles, tints = np.array(image), np.zeros(0), np.arange(len(rles))
+    if class_names is not None:
+        titles, tints = np.unique(class_names, return_inverse=True)
     for index in np.argsort(-masks.areas(rles)):
-        inside = masks.decode(rles[index]) > 0
-        core = inside.copy()
-        for shift, axis in ((1, 0), (-1, 0), (1, 1), (-1, 1)):
-            core &= np.roll(inside, shift, axis)
-        pixels[core] = 0.6 * pixels[core] + 0.4 * np.array(colour(index))
-        pixels[inside & ~core] = colour(index)
-    return Image.fromarray(pixels)
+        left, top, inside = masks.decode_box(rles[index])
+        within = pixels[top : top + inside.shape[0], left : left + inside.shape[1]]
+        core, tint = binary_erosion(inside), colour(tints[index])
+        within[core] = 0.6 * within[core] + 0.4 * np.array(tint)
+        within[(inside > 0) & ~core] = tint
+    drawing = ImageDraw.Draw(drawn := Image.fromarray(pixels))
+    for line, title in enumerate(titles):
+        style: dict[str, Any] = {"font_size": 18, "stroke_width": 2, "stroke_fill": "black"}
+        drawing.text((6, 4 + 22 * line), str(title), colour(line), **style)
+    return drawn

@@ -19,10 +19,11 @@ from sos_ray.storage import Location, Place
 from sos_ray.store import model as model_folder
 
 _PHOTOGRAPHS = ("astronaut.png", "coffee.png", "coins.png", "motorcycle_left.png")
+_SHORT_TRAINING = {"preset": "dinov2", "iterations": 200, "short_side": 256}
 
 
 def demo(out: Place = "sos-ray-demo") -> Summary:
-    """Label with ViT-B, merge, train a few steps, and write overlays and the report into `out`."""
+    """Label with ViT-B, merge, train briefly, and write overlays and the report into `out`."""
     target = output_folder(out)
     folder, run, merged = target / "images", target / "run", target / "merged.json"
     photographs = {name: (files("skimage.data") / name).read_bytes() for name in _PHOTOGRAPHS}
@@ -40,9 +41,7 @@ def demo(out: Place = "sos-ray-demo") -> Summary:
     with session.kept_open():
         labeled = label(folder, run, sam="vit-b")
         pseudo = merge(run, merged)["pseudo"]
-        trained = train(
-            merged, folder, target / "model", iterations=4, batch_size=2, short_side=192
-        )
+        trained = train(merged, folder, target / "model", **_SHORT_TRAINING)
     with overlays:
         for name, data in _overlays(coco.read(merged), folder).items():
             overlays.write(f"overlays/{name}", data)
@@ -51,6 +50,7 @@ def demo(out: Place = "sos-ray-demo") -> Summary:
         "pseudo": pseudo,
         "merged": str(merged),
         "model": trained["model"],
+        "predictions": trained["pictures"],
         "overlays": str(target / "overlays"),
         "report": write_report(run, target / "report")["page"],
         "failures": labeled["failures"],

@@ -3,6 +3,7 @@
 from typing import Any
 
 from sos_ray.config import EvaluateSettings, ScoreSettings
+from sos_ray.evaluation.by_class import class_metrics
 from sos_ray.evaluation.openworld import open_world_metrics
 from sos_ray.evaluation.pseudo import count, figures, totals
 from sos_ray.evaluation.truth import Truth
@@ -23,9 +24,12 @@ def score(merged: Place, truth: Place, **values: Any) -> Summary:
 
 
 def evaluate(results: Place, truth: Place, **values: Any) -> Summary:
-    """Open-world mask AP and AR of a COCO results file. `values` are the `evaluate` settings."""
+    """Mask AP and AR of a COCO results file. `values` are the `evaluate` settings."""
     settings = EvaluateSettings.of(values)
     objects = Truth.of(read_annotations(truth), settings)
-    detections = results_files.read(results, objects.dataset, objects.judged_by == "boxes")
+    boxes_suffice = objects.judged_by == "boxes"
+    detections = results_files.read(results, objects.dataset, boxes_suffice, settings.classes)
+    if settings.classes:
+        return {"judged_by": objects.judged_by} | class_metrics(detections, objects)
     metrics = open_world_metrics(detections, objects, settings.budget)
     return {**metrics, "judged_by": objects.judged_by}

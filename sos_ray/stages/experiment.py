@@ -110,8 +110,10 @@ class Experiment:
             pool.image_folder(str(self.data.test_images))
         if "evaluate" in self.stages:
             Truth.of(annotation_files.read(str(self.data.truth)), settings.evaluate)
-        if "train" in self.stages and settings.train.preset != "mask-rcnn" and len(stages) > 3:
-            raise InputError("only train.preset mask-rcnn can predict: set until=train")
+        if "train" in self.stages and not settings.train.is_detector and len(stages) > 3:
+            raise InputError(
+                f"train.preset {settings.train.preset} cannot predict: set until=train"
+            )
         files = {"merge": self.merged, "predict": self.results, "evaluate": self.metrics}
         for stage in files.keys() & self.stages:
             self._claim(files[stage])
@@ -192,7 +194,9 @@ class Experiment:
         return {"file": str(self.merged), **coco.write_dataset(self._claim(self.merged), dataset)}
 
     def train(self) -> Summary:
-        values = dict(self.settings.train)
+        values = self.settings.train.model_dump(exclude_unset=True)
+        if values.get("warm_start") is None:
+            values["warm_start"] = self.settings.train.preset in ("auto", "dinov2")
         return train(self.merged, str(self.data.images), self.out / "model", **values)
 
     def predict(self) -> Summary:
@@ -229,4 +233,4 @@ class Experiment:
             self._claim(file).write(jsonio.document(metrics))
             return metrics
 
-        return self._once(file, [_digest(self.results), _digest(truth), rules.recipe()], stage)
+        return self._once(file, [_digest(self.results), _digest(truth), rules.identity()], stage)

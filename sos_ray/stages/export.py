@@ -1,17 +1,19 @@
-"""`export`: labels as polygons, for other tools."""
+"""`export`: labels as polygons, or a model as ONNX, for other tools."""
 
 import logging
 import tempfile
 from functools import partial
 from typing import Any
 
-from sos_ray.config import ExportSettings
+from sos_ray.config import ExportSettings, PredictSettings
+from sos_ray.config.train import DETECTORS
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, exports, pool, results, unreceipted, yolo
 from sos_ray.outputs import OutputFile, output_folder
 from sos_ray.stages import Summary
 from sos_ray.stages.inputs import read_annotations
 from sos_ray.storage import Location, Place
+from sos_ray.store import model as model_folder
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +25,14 @@ def export(
     merge: dict[str, Any] | None = None,
     **values: Any,
 ) -> Summary:
-    """Write annotations, or a detector's masks, as polygons. `values` are `export` settings.
+    """Write annotations, or a detector's masks, as polygons, or a model as ONNX.
 
-    `merge` holds that stage's settings, which choose among a detector's masks.
+    `values` are the `export` settings. `merge` holds that stage's settings, which choose among a
+    detector's masks.
     """
     settings, read = ExportSettings.of(values), partial(_read, file, merge or {})
+    if settings.format == "onnx":
+        return _to_onnx(file, out)
     if settings.format == "coco":
         target = OutputFile(
             out, annotations=[file], recognise=lambda old: unreceipted.is_coco_output(read(), old)
@@ -39,10 +44,23 @@ def export(
     return {"folder": str(root), **yolo.export(read(), root, folder, settings)}
 
 
+def _to_onnx(model: Place, out: Place) -> Summary:
+    file = model_folder.weights_file(model)
+    names = model_folder.describe(file, *DETECTORS).class_names
+    target = OutputFile(out, file)
+    from sos_ray.models.mmdet.inference import Stored
+    from sos_ray.models.mmdet.onnx_file import onnx_file
+
+    target.write(data := onnx_file(Stored.load(file, PredictSettings())))
+    return {"file": str(target), "megabytes": len(data) / 1e6, "classes": names}
+
+
 def _read(place: Place, rules: dict[str, Any]) -> coco.Dataset:
     """Of a results file, the masks that `merge` would choose."""
     file = Location.of(place)
     file.reach()
+    if model_folder.is_ours(file) or (file.is_folder() and (file / model_folder.WEIGHTS).is_file()):
+        raise InputError(f"{file} is a model, which is exported with --format onnx")
     if file.is_folder() or not results.is_results(file):
         return read_annotations(file)
     from sos_ray.stages.merge import merge

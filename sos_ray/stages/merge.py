@@ -12,6 +12,7 @@ import msgspec
 from sos_ray.config import MergeSettings
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, jsonio
+from sos_ray.formats.classes import Category, ids_in
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import Summary, sources
 from sos_ray.stages.inputs import made_from
@@ -55,7 +56,7 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
         if entry.name in pairing.labeled and entry.name not in ids:
             number = jsonio.stable_id(entry.name) if entry.id in dataset.images else entry.id
             ids[entry.name] = store.text_ids.get(number) or (f"id {number}" if as_text else number)
-    categories, category_ids = _categories(dataset, settings.find)
+    categories, category_ids = _categories(dataset, settings.find, store.class_names)
     dropped: Counter[str] = Counter()
     with tempfile.TemporaryFile() as spool:
         # Shards come in any order. The file must not depend on that, so the masks wait on disk.
@@ -112,12 +113,23 @@ def _point_to_classes(pairing: Pairing, run: Run) -> None:
         log.info("No examples steered this run. To find more: label --examples FILE --search-again")
 
 
-def _categories(dataset: coco.Dataset, find: str) -> tuple[list[dict[str, Any]], _CategoryIds]:
+def _categories(
+    dataset: coco.Dataset, find: str, detected: list[str | None]
+) -> tuple[list[dict[str, Any]], _CategoryIds]:
+    """`detected` are the classes of a detector's results, which `dataset` may lack."""
     used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
     pairs = zip(dataset.categories, dataset.written_categories(), strict=True)
     ids: _CategoryIds = {str(c["name"]): c["id"] for own, c in pairs if own["id"] in used}
     if find == "classes":
         return dataset.written_categories(), ids
+    if any(detected):
+        wanted = [coco.PSEUDO_CATEGORY if name is None else name for name in detected]
+        named = ids_in(dataset, [Category(n, name) for n, name in enumerate(wanted, 1)])
+        categories = dataset.written_categories()
+        taken = {each["id"] for each in categories}
+        new = {number: name for name, number in named.items() if number not in taken}
+        categories += [{"id": number, "name": name} for number, name in new.items()]
+        return categories, {name: named[own] for name, own in zip(detected, wanted, strict=True)}
     categories, ids[None] = _with_pseudo_category(dataset)
     return categories, ids
 

@@ -6,7 +6,9 @@ from typing import Any
 
 from sos_ray import executor
 from sos_ray.config import PredictSettings
+from sos_ray.config.train import DETECTORS
 from sos_ray.formats import coco, pool, results, unreceipted
+from sos_ray.formats.classes import ids_in
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import Summary
 from sos_ray.stages.inputs import read_annotations
@@ -26,7 +28,7 @@ def predict(
 ) -> Summary:
     """With `annotations`, take that file's images and ids. `values` are the `predict` settings."""
     settings, file = PredictSettings.of(values), model_folder.weights_file(model)
-    model_folder.describe(file, "mask-rcnn")
+    classes = model_folder.describe(file, *DETECTORS).classes
     folder = pool.image_folder(images)
     target = OutputFile(out, file, annotations=[annotations], recognise=unreceipted.is_results)
     dataset = read_annotations(annotations)
@@ -48,7 +50,7 @@ def predict(
     return {
         "file": str(target),
         "images": len(entries),
-        "detections": results.write(target, detected() if todo else ()),
+        "detections": results.write(target, detected() if todo else (), ids_in(dataset, classes)),
         "failed": len(failures),
         "failures": failures,
     }

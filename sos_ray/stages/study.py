@@ -110,7 +110,7 @@ def _completed(base: Settings, out: Location, name: str, values: dict[str, Any])
     supplied: dict[str, Any] = {
         "out": str(out / "arms" / jsonio.fingerprint(name)),
         "until": "evaluate" if base.study.train else "merge",
-        "train.iterations": max(1, round(base.train.iterations * base.study.schedule)),
+        "train.iterations": max(1, round(base.train.steps * base.study.schedule)),
     }
     if PRIOR_SOURCES.get(prior := own.get("label.prior.name", "")) == PRIOR_SOURCES["gt"]:
         known = own.get("merge.known", base.merge.known)

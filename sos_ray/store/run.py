@@ -66,6 +66,7 @@ class Run:
         # For a run that stands for a file of results: that file, and its image ids that are text.
         self.made_from: list[Location] = []
         self.text_ids: dict[int, str] = {}
+        self.class_names: list[str | None] = []  # that a detector gave its masks
 
     @staticmethod
     def start(folder: Location, manifest: Manifest) -> "Run":

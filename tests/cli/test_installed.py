@@ -5,9 +5,11 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
-from sos_ray.config import LabelSettings, TrainSettings
+import sos_ray
+from sos_ray.config import LabelSettings
 from sos_ray.formats import weights
 from tests.support.tools import ROOT, contents, load, loopback_only, program, python
 
@@ -34,7 +36,7 @@ def site(tmp_path_factory):
 
 
 def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
-    for name in ("vit-b", LabelSettings().backbones.dinov2, TrainSettings().backbone):
+    for name in ("vit-b", LabelSettings().backbones.dinov2):
         weights.fetch(name)
 
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
@@ -52,5 +54,8 @@ def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
     assert str(out / "report/index.html") in done.stdout
     assert len(load(out / "merged.json")["annotations"]) >= 8
     assert len(list(out.glob("overlays/*"))) == 4 and (out / "model/model.safetensors").is_file()
+    assert len(list(out.glob("model/pictures/*"))) == 4
+    found = sos_ray.Detector.load(out / "model").table(out / "images/coins.png")
+    assert 10 <= (found.scores >= 0.5).sum() <= 30 and 1000 < np.median(found.areas[:10]) < 3500
     addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', (tmp_path / "trace").read_text())
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

@@ -33,17 +33,14 @@ def truth(tmp_path):
         (tmp_path / "photos" / name).symlink_to(nuts / "images" / name)
     (tmp_path / ".venv").symlink_to(sys.prefix)
     subset(content, images[:3], tmp_path / "mine.json")
-    config = YAML().load(ROOT / "configs/laptop.yaml")
-    if not IN_FULL:
-        config["train"]["iterations"] = 2
-    (tmp_path / "configs").mkdir()
-    YAML().dump(config, tmp_path / "configs/laptop.yaml")
     return subset(content, images, tmp_path / "truth.json")
 
 
 def follow(page, folder):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
     commands = ". .venv/bin/activate\n" + "".join(each for each in blocks if "sos-ray " in each)
+    if not IN_FULL:
+        commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=100 ")
     done = subprocess.run(["bash", "-exc", commands], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr[-3000:]
     return done.stdout
@@ -55,7 +52,9 @@ def test_a_newcomer_finds_their_own_classes(truth, tmp_path):
     assert (tmp_path / "report/index.html").read_text().count("<figure") == images
     score = sos_ray.score(tmp_path / "merged.json", truth)
     assert score["f1"] > 85 and [*score["classes"]] == ["date", "fig", "hazelnut"]
-    assert len({each["file_name"] for each in load(tmp_path / "results.json")}) == images
+    results = load(tmp_path / "results.json")
+    assert len({each["file_name"] for each in results}) == images
+    assert {each["category_name"] for each in results} == {"date", "fig", "hazelnut"}
 
     assert "annotate_next" in follow("docs/classes.md", tmp_path)
     assert sos_ray.score(tmp_path / "merged.json", truth) == score

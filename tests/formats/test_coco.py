@@ -11,7 +11,7 @@ import sos_ray
 from sos_ray import masks
 from sos_ray.config import TrainSettings
 from sos_ray.formats import coco
-from sos_ray.stages.train import read_examples
+from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from tests.support.tools import annotation, box, cli, dataset, load, make_pool, make_run, save
 
@@ -106,7 +106,7 @@ def test_every_form_gives_the_clean_result(form, run, tmp_path):
         for shape in (PERSON, CUP)
     ]
     assert sos_ray.evaluate(save(tmp_path / "r.json", results), file)["ap"] == pytest.approx(100)
-    examples, *_ = read_examples(file, Location.of(tmp_path / "pool"), TrainSettings())
+    examples = TrainingData.read(file, Location.of(tmp_path / "pool"), TrainSettings()).examples()
     rles = [masks.to_rle(instance.segmentation, 48, 64) for instance in examples[0].instances]
     assert reference.area(rles).tolist() == [400, 100]
 
@@ -156,7 +156,7 @@ def test_a_file_of_crowds_alone_names_the_setting(run, tmp_path):
     )
     assert done.exit_code == 2 and "train.crowd_as_objects" in done.stderr
     settings = TrainSettings(crowd_as_objects=True)
-    examples, *_ = read_examples(tmp_path / "a.json", Location.of(tmp_path / "pool"), settings)
+    examples = TrainingData.read(tmp_path / "a.json", Location.of(tmp_path / "pool"), settings).examples()
     assert not examples[0].instances[0].crowd
 
 

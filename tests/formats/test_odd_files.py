@@ -11,7 +11,7 @@ from sos_ray import masks
 from sos_ray.config import TrainSettings
 from sos_ray.config import files as settings
 from sos_ray.formats import coco
-from sos_ray.stages.train import read_examples
+from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from tests.support.tools import annotation, box, cli, dataset, load, make_pool, make_run, save
 
@@ -142,7 +142,7 @@ def test_known_classes_keep_the_pseudo_annotations_for_training(run, tmp_path):
     objects = [annotation(1, box(*CUP)), annotation(2, box(50, 0, 9, 9), category=2)]
     sos_ray.merge(run, tmp_path / "out.json", save(tmp_path / "a.json", dataset(objects)))
     pool, rules = Location.of(tmp_path / "pool"), TrainSettings(known="voc")
-    summary = read_examples(tmp_path / "out.json", pool, rules)[-1]
+    summary = TrainingData.read(tmp_path / "out.json", pool, rules).summary()
     assert (summary["objects"], summary["pseudo"]) == (3, 2)
 
 

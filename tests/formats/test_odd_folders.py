@@ -14,7 +14,7 @@ from sos_ray.config import TrainSettings
 from sos_ray.errors import ImageError
 from sos_ray.formats import images, pool
 from sos_ray.outputs import OutputFile
-from sos_ray.stages.train import read_examples
+from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from tests.support.servers import free_ports, kill_tree, listens
 from tests.support.tools import (
@@ -61,7 +61,7 @@ def test_a_sliver_fails_alone_in_training(tmp_path):
     content = dataset(objects, ["a.png", "0.png"])
     content["images"][1] |= {"width": 30_000, "height": 8}
     file = save(tmp_path / "a.json", content)
-    summary = read_examples(file, Location.of(tmp_path), TrainSettings())[-1]
+    summary = TrainingData.read(file, Location.of(tmp_path), TrainSettings()).summary()
     assert summary["images"] == 1 and "30000 x 8" in summary["failures"]["0.png"]
 
 

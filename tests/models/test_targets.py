@@ -60,11 +60,11 @@ def test_a_box_alone_is_an_object_without_a_mask_loss(trainee):
     assert terms["loss_bbox"] == losses(trainee, box(8, 8, 30, 24))["loss_bbox"] > 0
 
 
-def test_the_default_is_the_papers_schedule():
+def test_preset_mask_rcnn_is_the_papers_schedule():
     from sos_ray.executor.training.job import Job
 
-    settings = TrainSettings()
-    config, job = configs.config_for(settings), Job(settings, *[None] * 9)
+    settings = TrainSettings(preset="mask-rcnn")
+    config, job = configs.config_for(settings), Job(settings, *[None] * 14)
     assert (config["optim_wrapper"]["optimizer"]["lr"], config["base_batch"]) == (0.02, 16)
     assert [side for _, side in config["train_pipeline"][0]["scales"]] == [*range(800, 639, -32)]
     rates = [job.rate(step) for step in (0, 1000, 59_999, 60_000, 80_000)]

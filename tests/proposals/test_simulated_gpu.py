@@ -129,20 +129,25 @@ def test_the_detector_gives_the_same_masks():
     assert masks.iou(expected.rles, found.rles).max(1).min() > 0.98
 
 
-@pytest.mark.parametrize("preset", ["mask-rcnn", "bottom-up"])
-def test_a_training_step_has_the_same_losses(preset):
-    values = (
-        {"mmdet_config": RELEASED / "tiny.py", "short_side": 64} if preset == "mask-rcnn" else {}
-    )
-    settings = TrainSettings(preset=preset, backbone=None, **values)
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"mmdet_config": RELEASED / "tiny.py", "short_side": 64, "backbone": None},
+        {"preset": "bottom-up", "backbone": None},
+        pytest.param({"preset": "dinov2", "short_side": 64, "cache_gb": 0}, marks=pytest.mark.slow),
+    ],
+    ids=["mask-rcnn", "bottom-up", "dinov2"],
+)
+def test_a_training_step_has_the_same_losses(values):
+    settings = TrainSettings(**values)
     network = trainable.of(settings)
 
     def losses(device):
         np.random.seed(0)
         torch.manual_seed(0)
-        trainee = network.build(network.config_for(settings), device, None)
+        trainee = network.build(network.config_for(settings, trainable.Facts()), device, None)
         sample = trainee.transform(picture(), [Instance((8, 8, 30, 24), False, box(8, 8, 30, 24))])
-        terms = trainee.losses(trainee.model, [sample, sample])
+        terms = trainee.losses(trainee.model, [sample] * min(2, settings.images_per_pass))
         assert terms["loss"].device == device
         return {name: value.item() for name, value in terms.items()}
 

@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 import sos_ray
 from sos_ray.config import TrainSettings
 from sos_ray.errors import InputError
-from sos_ray.stages.train import read_examples
+from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from tests.support.orchard import CLASSES, SIZE, Orchard, scene
 from tests.support.tools import SEEDS, box, cli, dataset, load, make_pool, make_run, save
@@ -210,7 +210,7 @@ def test_via_annotations_without_sizes_serve_from_merge_to_train(orchard):
     summary = merged(orchard, mine := as_via(orchard.annotations(3)))[0]
     score = sos_ray.score(summary["file"], as_via(orchard.truth))
     assert (score["f1"], score["matches"]) == (100, 90)
-    assert read_examples(mine, Location.of(orchard.pool), TrainSettings())[2]["objects"] == 54
+    assert TrainingData.read(mine, Location.of(orchard.pool), TrainSettings()).summary()["objects"] == 54
 
 
 def test_an_annotated_image_without_a_known_class_is_finished_and_all_background(tmp_path):

@@ -76,3 +76,14 @@ def test_another_machines_names_and_a_lower_floor(results, tmp_path):
     assert not sos_ray.write_report(results, tmp_path / "r", images=tmp_path / "pool")["failures"]
     cli("export", results, "--out", tmp_path / "out.json", "--set", "merge.min_objectness=0.1")
     assert len(load(tmp_path / "out.json")["annotations"]) == 3
+
+
+def test_a_detectors_classes_reach_the_merged_file_and_the_exports(results, tmp_path):
+    names = ["cup", "Spoon", "CUP", "cup"]
+    save(results, [r | {"category_name": n} for r, n in zip(load(results), names, strict=True)])
+    sos_ray.merge(results, tmp_path / "out.json", tmp_path / "mine.json", max_overlap=1)
+    merged = load(tmp_path / "out.json")
+    assert [each["name"] for each in merged["categories"]] == ["person", "cup", "Spoon"]
+    assert [each["category_id"] for each in merged["annotations"]] == [1, 3, 2]
+    sos_ray.export(results, tmp_path / "yolo", tmp_path / "pool", format="yolo")
+    assert "Spoon" in (tmp_path / "yolo/data.yaml").read_text()

@@ -35,7 +35,9 @@ class Batches(torch.utils.data.Dataset):
     settings: TrainSettings
     rank: int = 0
     workers: int = 1
+    room: float = 0  # the bytes left for samples that may be kept
     failures: dict[str, str] = field(default_factory=dict)
+    _kept: dict[str, Any] = field(default_factory=dict)
 
     def __getitem__(self, step: int) -> tuple[dict[int, list[Any]], dict[str, str]]:
         size, at_once = self.settings.batch_size, self.settings.images_per_pass
@@ -66,12 +68,16 @@ class Batches(torch.utils.data.Dataset):
             example, index = self.examples[index], int(rng.integers(len(self.examples)))
             if example.name in self.failures:
                 continue
+            if example.name in self._kept:
+                return self._kept[example.name]
             try:
                 image = read_example(self.folder / example.name, example.size)
             except ImageError as error:
                 self.failures[example.name] = str(error)
                 continue
             if (sample := self.transform(image, example.instances)) is not None:
+                if 0 < sample.get("bytes", 0) <= self.room:
+                    self._kept[example.name], self.room = sample, self.room - sample["bytes"]
                 return sample
             rejections += 1
         raise InputError(f"no image of {self.folder} is left to train on")
@@ -79,13 +85,14 @@ class Batches(torch.utils.data.Dataset):
 
 def loader(batches: Batches, first_step: int, processes: int) -> torch.utils.data.DataLoader:
     if processes:
+        batches.room /= processes
         shared = torch.empty(len(batches.examples.data), dtype=torch.uint8).share_memory_()
         shared.numpy()[:] = batches.examples.data
         batches.examples = Examples(shared, batches.examples.ends)
     return torch.utils.data.DataLoader(
         batches,
         batch_size=None,
-        sampler=range(first_step, batches.settings.iterations),
+        sampler=range(first_step, batches.settings.steps),
         collate_fn=tuple,
         num_workers=processes,
         # A forked process would inherit a storage client that is not safe to use there.

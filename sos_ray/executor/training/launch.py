@@ -17,7 +17,6 @@ from sos_ray.executor.training.job import Job
 from sos_ray.executor.training.rendezvous import OneMachine
 from sos_ray.executor.waiting import Patience, may_grow
 from sos_ray.models.examples import Examples
-from sos_ray.storage import Location
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +67,8 @@ def launch(job: Job, examples: Examples) -> None:
         gpus.usable("cuda")  # or the workers would fail to meet, with no word of why
     if (settings.workers or 1) > plan.count:
         log.warning("A step has work for %d: lower train.images_per_pass for more", plan.count)
-    for folder in filter(None, [job.images, settings.val_images]):
-        visibility.require_visible(Location.of(folder), plan)
+    for place in filter(None, [job.images, job.start, job.validation and job.validation.folder]):
+        visibility.require_visible(place, plan)
     log.info("%d images for up to %d workers on %s", len(examples), plan.count, plan.device)
     filesystem, path = job.scratch.parent.arrow()
     # A config may name weights of its own, which mmengine would otherwise unpickle.

@@ -22,12 +22,14 @@ from sos_ray.executor import resources, visibility
 from sos_ray.executor.training.batches import Batches, loader
 from sos_ray.executor.training.board import Board
 from sos_ray.executor.training.job import Job
-from sos_ray.executor.training.validation import gathered, validate
+from sos_ray.executor.training.validation import gathered, measure, pictures
 from sos_ray.models import trainable
+from sos_ray.models.starting import start_from
 from sos_ray.store import model as model_folder
 
 _CHECKPOINT_SECONDS = 600
 _LOOK_SECONDS = 2
+_HELD_OUT = "ap", "ap50", "ar100", "classes"
 
 
 def run(config: dict[str, Any]) -> None:
@@ -70,6 +72,9 @@ class Loop:
             half = torch.float16
         torch.manual_seed(self.settings.seed)
         self.trainee = trainable.of(self.settings).build(job.config, self.device, half)
+        if job.start:
+            visibility.check_visible(job.start)
+            start_from(self.trainee.model, job.start, [each.name for each in job.classes])
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=half == torch.float16)
         self.optimizer = self.trainee.optimizer
         scale = self.settings.batch_size / job.config["base_batch"]
@@ -94,19 +99,22 @@ class Loop:
         )
         board = None
         if self.rank == 0:
-            board = Board(job.out / "tensorboard" / job.fingerprint, self.step, settings.iterations)
+            board = Board(job.out / "tensorboard" / job.plan, self.step, settings.steps)
         processes = settings.loader_workers
         if processes is None:
             processes = job.threads if self.device.type == "cuda" else 0
+        room = settings.cache_gb * 0.25e9  # the rest is the network's
         batches = Batches(
-            examples, job.images, self.trainee.transform, settings, self.rank, self.workers
+            examples, job.images, self.trainee.transform, settings, self.rank, self.workers, room
         )
         recent = []
         for passes, failures in loader(batches, self.step, processes):
             self.failures |= failures
             losses, overdue, stopping = self._step(wrapped, passes, time.monotonic() - saved_at)
             recent.append(losses)
-            last = self.step == settings.iterations
+            if board:
+                board.note_pace(self.step, self.trainee.one_off)
+            last = self.step == settings.steps
             if last or self.step % settings.log_every == 0 or self.step == first_step + 1:
                 means = {name: sum(each[name] for each in recent) / len(recent) for name in losses}
                 self.figures["losses"], recent = means, []
@@ -114,10 +122,16 @@ class Loop:
                     board.add(
                         "train", self.step, means | {"lr": self.optimizer.param_groups[0]["lr"]}
                     )
-            if job.val_entries and (last or self.step % settings.val_every == 0):
-                self.figures["validation"] = validate(self.trainee, job, self.failures)
+            if job.validation and (last or self.step % settings.val_every == 0):
+                metrics = measure(self.trainee, job, job.validation, self.failures)
+                self.figures["validation"] = metrics
                 if board:
-                    board.add("validation", self.step, self.figures["validation"])
+                    means = {name: value for name, value in metrics.items() if name != "classes"}
+                    board.add("validation", self.step, means)
+            if job.held_out and last:
+                metrics = measure(self.trainee, job, job.held_out, self.failures)
+                shown = {name: value for name, value in metrics.items() if name in _HELD_OUT}
+                self.figures["held_out"] = {"images": len(job.held_out.entries)} | shown
             if last or overdue or stopping or self.step % settings.checkpoint_every == 0:
                 self.failures = {k: v for part in gathered(self.failures) for k, v in part.items()}
                 if board:
@@ -221,6 +235,9 @@ class Loop:
                 self.settings.recipe(),
                 summary,
                 job.trained_on,
+                job.history,
+                job.classes,
             )
-            model_folder.save(job.out, self.trainee.model.state_dict(), description)
+            drawn = pictures(self.trainee, job) if self.settings.is_detector else []
+            model_folder.save(job.out, self.trainee.model.state_dict(), description, drawn)
         ray.train.report(self.figures["losses"])

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from sos_ray.config import TrainSettings
 from sos_ray.models.mmdet import ops
-from sos_ray.models.trainable import NetworkConfig, Trainee
+from sos_ray.models.trainable import Facts, NetworkConfig, Trainee
 
 if TYPE_CHECKING:
     import torch
@@ -12,10 +12,10 @@ if TYPE_CHECKING:
 ops.install()
 
 
-def config_for(settings: TrainSettings) -> NetworkConfig:
+def config_for(settings: TrainSettings, facts: Facts) -> NetworkConfig:
     from sos_ray.models.mmdet import configs
 
-    return configs.config_for(settings)
+    return configs.config_for(settings, max(1, facts.classes))
 
 
 def build(config: NetworkConfig, device: "torch.device", half: "torch.dtype | None") -> Trainee:

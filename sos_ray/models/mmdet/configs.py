@@ -1,4 +1,4 @@
-"""An MMDetection config, made class-agnostic and reduced to the parts that we run."""
+"""An MMDetection config, given our number of classes, and reduced to the parts that we run."""
 
 import ast
 import importlib.util
@@ -17,7 +17,6 @@ from sos_ray.patching import replaced
 from sos_ray.storage import Location
 
 DEFAULT = "mmdet::mask_rcnn/mask-rcnn_r50_fpn_1x_coco.py"
-_PAPER_SHORT_SIDE = 640, 800
 _LOADERS = {"LoadImageFromFile", "LoadAnnotations"}
 _RESIZERS = {"Resize", "RandomResize", "RandomChoiceResize"}
 _MIXERS = {"Mosaic", "MixUp", "CopyPaste"}
@@ -69,7 +68,7 @@ def _resized(steps: list[dict[str, Any]], resize: dict[str, Any]) -> list[dict[s
     return [resize | {"keep_ratio": True}, *(s for s in steps if s["type"] not in _RESIZERS)]
 
 
-def config_for(settings: TrainSettings) -> dict[str, Any]:
+def config_for(settings: TrainSettings, classes: int = 1) -> dict[str, Any]:
     """Plain data: the model, both pipelines, the optimizer, and which weights to start from."""
     name = settings.mmdet_config or DEFAULT
     full = read(name)
@@ -91,12 +90,11 @@ def config_for(settings: TrainSettings) -> dict[str, Any]:
     for part in parts(config):
         part.pop("_scope_", None)
         if "num_classes" in part:
-            part["num_classes"] = 1
+            part["num_classes"] = classes
         if part.get("type") == "MaxIoUAssigner" and part.get("ignore_iof_thr", -1) < 0:
             part["ignore_iof_thr"] = 0.5  # a crowd is neither object nor background
-    if sides := settings.short_side or (None if settings.mmdet_config else _PAPER_SHORT_SIDE):
-        least, most = (sides, sides) if isinstance(sides, int) else sorted(sides)
-        scales = [(most * 1333 // 800, side) for side in range(most, least - 1, -32)]
+    if settings.short_side or not settings.mmdet_config:
+        scales = settings.scales()
         choice = {"type": "RandomChoiceResize", "scales": scales}
         config["train_pipeline"] = _resized(config["train_pipeline"], choice)
         config["test_pipeline"] = _resized(

@@ -1,7 +1,8 @@
 """A trained detector on images in memory."""
 
 import copy
-from typing import Any, NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,18 +16,58 @@ from sos_ray.compute import hardware
 from sos_ray.compute.enlarge import enlarge, resizing
 from sos_ray.compute.tensors import read_tensors
 from sos_ray.config import PredictSettings
+from sos_ray.config.train import DETECTORS
 from sos_ray.errors import InputError
 from sos_ray.formats import images
+from sos_ray.formats.classes import Category
 from sos_ray.models.mmdet import configs
+from sos_ray.models.mmdet.graph import pasted
 from sos_ray.models.mmdet.precision import speed_up
 from sos_ray.models.mmdet.samples import Transform, register
+from sos_ray.models.mmdet.small.graph import SmallGraph, input_pixels
+from sos_ray.models.mmdet.stock_graph import MAX_SIDE
 from sos_ray.storage import Place
 from sos_ray.store import model as model_folder
 from sos_ray.table import Mask, MaskTable
 
-# MMDetection holds all of an image's masks at full size, so a larger image is shrunk for it.
-_MAX_SIDE = 2048
 _MAX_ASPECT = 64
+
+Pipeline = list[dict[str, Any]]
+
+
+def built(model: dict[str, Any], custom_imports: Any = None) -> Any:
+    register(custom_imports)
+    return MODELS.build(ConfigDict(copy.deepcopy(model)))
+
+
+def scale_of(pipeline: Pipeline) -> Sequence[int]:
+    return pipeline[0]["scale"]
+
+
+class Stored(NamedTuple):
+    """A model folder's network, on the CPU."""
+
+    network: Any
+    test_pipeline: Pipeline
+    classes: list[Category]
+
+    @staticmethod
+    def load(model: Place, settings: PredictSettings) -> "Stored":
+        file = model_folder.weights_file(model)
+        description = model_folder.describe(file, *DETECTORS)
+        config = configs.from_text(description.config, file)
+        limits = {"score_thr": settings.min_score, "max_per_img": settings.max_detections}
+        for part in configs.parts(config["model"]):
+            part.pop("init_cfg", None)
+            if "score_thr" in part:
+                part |= {key: value for key, value in limits.items() if value is not None}
+        try:
+            network = built(config["model"])
+        except KeyError as error:
+            raise InputError(f"{file} needs a class that is not imported: {error}") from error
+        with file.local_copy() as path:
+            network.load_state_dict(read_tensors(path))
+        return Stored(network, config["test_pipeline"], description.classes)
 
 
 class Prepared(NamedTuple):
@@ -38,30 +79,18 @@ class Prepared(NamedTuple):
 class Detector:
     """`Detector.load("model")("photo.jpg")` gives one image's detections, without Ray."""
 
-    def __init__(self, model: Any, test_pipeline: list[dict[str, Any]]) -> None:
-        self.model, self.transform = model, Transform(test_pipeline)
-        _ = self.transform.pipeline  # built now: mmengine's registries are not for threads
+    def __init__(self, model: Any, class_names: Sequence[str]) -> None:
+        self.model, self.class_names = model, list(class_names)
 
-    @classmethod
-    def load(cls, model: Place, **values: Any) -> Self:
+    @staticmethod
+    def load(model: Place, **values: Any) -> "Detector":
         """`values` are the `predict` settings."""
-        settings, file = PredictSettings.of(values), model_folder.weights_file(model)
-        config = configs.from_text(model_folder.describe(file, "mask-rcnn").config, file)
-        limits = {"score_thr": settings.min_score, "max_per_img": settings.max_detections}
-        for part in configs.parts(config["model"]):
-            part.pop("init_cfg", None)
-            if "score_thr" in part:
-                part |= {key: value for key, value in limits.items() if value is not None}
-        register()
-        try:
-            network = MODELS.build(ConfigDict(copy.deepcopy(config["model"])))
-        except KeyError as error:
-            raise InputError(f"{file} needs a class that is not imported: {error}") from error
-        with file.local_copy() as path:
-            network.load_state_dict(read_tensors(path))
+        settings = PredictSettings.of(values)
+        network, test_pipeline, classes = Stored.load(model, settings)
         hardware.for_inference(network, device := hardware.choose_device(settings.device))
         speed_up(network, device, None)
-        return cls(network, config["test_pipeline"])
+        kind = SmallDetector if SmallGraph.fits(network) else StockDetector
+        return kind(network, test_pipeline, [each.name for each in classes])
 
     def __call__(self, image: images.Source) -> list[Mask]:
         """In falling score."""
@@ -72,7 +101,57 @@ class Detector:
 
     def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
         """The part that needs no model. It may run in other threads, beside `detect`."""
-        size = images.fitted(image.size, _MAX_SIDE) if max(image.size) > _MAX_SIDE else image.size
+        raise NotImplementedError
+
+    def detect(self, batch: list[Prepared]) -> list[MaskTable]:
+        raise NotImplementedError
+
+    def process(self, batch: list[Prepared]) -> list[dict[str, Any]]:
+        return [{"masks": found} for found in self.detect(batch)]
+
+    def _table(self, image: Prepared, rles: list[masks.Rle], found: Any) -> MaskTable:
+        """`found` has `scores` and `labels`."""
+        names = None
+        if self.class_names:
+            names = np.array(self.class_names, object)[found.labels.cpu().numpy()]
+        scores = found.scores.tolist()
+        table = MaskTable.of(image.name, image.size, "detector", rles, scores, class_names=names)
+        order = np.argsort(-table.scores, kind="stable")
+        return table.take(order[table.areas[order] > 0])
+
+
+class SmallDetector(Detector):
+    """Of the `dinov2` preset."""
+
+    def __init__(self, model: Any, test_pipeline: Pipeline, class_names: Sequence[str]) -> None:
+        super().__init__(model, class_names)
+        self.graph = SmallGraph(model, scale_of(test_pipeline))
+        self.device = next(model.parameters()).device
+
+    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+        return Prepared(input_pixels(image, self.graph.scale), image.size, name)
+
+    def detect(self, batch: list[Prepared]) -> list[MaskTable]:
+        return [*map(self._detect, batch)]
+
+    @torch.no_grad()
+    def _detect(self, image: Prepared) -> MaskTable:
+        found = self.graph.detect(hardware.upload(image.sample, self.device))
+        growth = np.tile(np.divide(image.size, image.sample.shape[1::-1]), 2)
+        pairs = zip(found.masks.cpu().numpy(), found.boxes.cpu().numpy() * growth, strict=True)
+        return self._table(image, [pasted(m, box.tolist(), image.size) for m, box in pairs], found)
+
+
+class StockDetector(Detector):
+    """Of any MMDetection config."""
+
+    def __init__(self, model: Any, test_pipeline: Pipeline, class_names: Sequence[str]) -> None:
+        super().__init__(model, class_names)
+        self.transform = Transform(test_pipeline)
+        _ = self.transform.pipeline  # built now: mmengine's registries are not for threads
+
+    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+        size = images.fitted(image.size, MAX_SIDE) if max(image.size) > MAX_SIDE else image.size
         width, height = (max(side, max(size) // _MAX_ASPECT) for side in size)  # no sliver vanishes
         sample = self.transform(image.resize((width, height), Image.Resampling.BILINEAR))
         return Prepared(sample, image.size, name)
@@ -80,17 +159,10 @@ class Detector:
     @torch.no_grad()
     def detect(self, batch: list[Prepared]) -> list[MaskTable]:
         outputs = self.model.test_step(pseudo_collate([image.sample for image in batch]))
-        return [_table(out.pred_instances, each) for out, each in zip(outputs, batch, strict=True)]
-
-    def process(self, batch: list[Prepared]) -> list[dict[str, Any]]:
-        return [{"masks": found} for found in self.detect(batch)]
-
-
-def _table(instances: Any, image: Prepared) -> MaskTable:
-    rles = _rles(instances.masks, image.size) if len(instances) else []
-    found = MaskTable.of(image.name, image.size, "detector", rles, instances.scores.tolist())
-    order = np.argsort(-found.scores, kind="stable")
-    return found.take(order[found.areas[order] > 0])
+        return [
+            self._table(image, _rles(found.masks, image.size) if len(found) else [], found)
+            for image, found in zip(batch, (out.pred_instances for out in outputs), strict=True)
+        ]
 
 
 def _rles(bitmaps: torch.Tensor, size: images.Size) -> list[masks.Rle]:

@@ -8,6 +8,9 @@ import torch
 from mmdet.models import BBoxHead, FCNMaskHead, RPNHead
 from mmengine.utils import apply_to
 
+from sos_ray.models.mmdet.small.proposals import DenseProposals
+from sos_ray.models.mmdet.small.regions import FitBoxHead
+
 
 def speed_up(model: Any, device: torch.device, half: torch.dtype | None) -> None:
     """Run the backbone, the neck and the known heads in `half`. What they return is float32."""
@@ -24,5 +27,5 @@ def speed_up(model: Any, device: torch.device, half: torch.dtype | None) -> None
     model.to(memory_format=torch.channels_last)
     model.extract_feat = mixed(model.extract_feat)
     for head in model.modules():
-        if isinstance(head, BBoxHead | FCNMaskHead | RPNHead):
-            head.forward = mixed(head.forward)
+        if isinstance(head, BBoxHead | FCNMaskHead | RPNHead | DenseProposals | FitBoxHead):
+            head.forward = mixed(head.forward)  # type: ignore[method-assign]

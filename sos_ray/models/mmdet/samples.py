@@ -8,6 +8,7 @@ import numpy as np
 from mmcv.transforms import Compose
 from mmdet.structures.bbox import HorizontalBoxes
 from mmdet.utils import register_all_modules
+from mmengine.logging import MMLogger
 from mmengine.utils import import_modules_from_strings
 from PIL import Image
 
@@ -15,10 +16,14 @@ from sos_ray import masks
 from sos_ray.models.examples import Instance
 from sos_ray.models.mmdet.instances import BoxedMasks, Patch
 
+_LOGGER = "sos_ray.mmdet"
+
 
 def register(custom_imports: dict[str, Any] | None = None) -> None:
     """Make MMDetection's classes, and a training config's own, known in this process."""
     register_all_modules(init_default_scope=True)
+    if not MMLogger.check_instance_created(_LOGGER):
+        MMLogger.get_instance(_LOGGER, log_level="ERROR")  # or it lists every layer
     if custom_imports:
         import_modules_from_strings(**custom_imports)
 
@@ -50,10 +55,10 @@ class Transform:
             "img_id": 0,
             "img_path": "",
         }
-        return self.pipeline(sample | ({} if instances is None else _targets(instances, *shape)))
+        return self.pipeline(sample | ({} if instances is None else targets(instances, *shape)))
 
 
-def _targets(instances: list[Instance], height: int, width: int) -> dict[str, Any]:
+def targets(instances: list[Instance], height: int, width: int) -> dict[str, Any]:
     boxes = np.array([each.box for each in instances], np.float32).reshape(-1, 4)
     boxes[:, 2:] += boxes[:, :2]
     boxes = boxes.clip(0, np.array([width, height] * 2, np.float32))
@@ -67,7 +72,7 @@ def _targets(instances: list[Instance], height: int, width: int) -> dict[str, An
     ]
     return {
         "gt_bboxes": HorizontalBoxes(boxes[visible]),
-        "gt_bboxes_labels": np.zeros(len(instances), np.int64),
+        "gt_bboxes_labels": np.array([each.label for each in instances], np.int64),
         "gt_ignore_flags": np.array([each.crowd for each in instances], bool),
         "gt_masks": BoxedMasks(patches, height, width),
     }

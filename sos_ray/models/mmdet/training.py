@@ -1,14 +1,11 @@
 """The detector as something to train: its model, optimizer and losses."""
 
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from mmdet.registry import MODELS
 from mmengine.config import ConfigDict
 from mmengine.dataset import pseudo_collate
-from mmengine.logging import MMLogger
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import load_checkpoint
 from PIL import Image
@@ -17,10 +14,10 @@ from torch import Tensor, nn
 from sos_ray.compute.tensors import load_into
 from sos_ray.errors import InputError
 from sos_ray.models import trainable
-from sos_ray.models.mmdet.inference import Detector
+from sos_ray.models.mmdet.inference import StockDetector, built
 from sos_ray.models.mmdet.instances import UNKNOWN
 from sos_ray.models.mmdet.precision import speed_up
-from sos_ray.models.mmdet.samples import Transform, register
+from sos_ray.models.mmdet.samples import Transform
 from sos_ray.table import MaskTable
 
 
@@ -38,17 +35,24 @@ class _KnownMasksOnly(nn.Module):
         return self.loss(logits[known], targets[known], labels[known])
 
 
+def ready_to_train(model: nn.Module, device: torch.device, half: torch.dtype | None) -> None:
+    for head in list(model.modules()):
+        loss: Any = getattr(head, "loss_mask", None)
+        if getattr(loss, "use_mask", False):
+            head.loss_mask = _KnownMasksOnly(loss)
+    speed_up(model.to(device).train(), device, half)
+
+
 class DetectorTrainee:
     transform: trainable.Transform
+    one_off = trainable.OneOff()
 
     def __init__(
         self, config: dict[str, Any], device: torch.device, half: torch.dtype | None
     ) -> None:
         """`half` is the type of mixed precision."""
-        register(config["custom_imports"])
-        MMLogger.get_instance("sos_ray.mmdet", log_level="ERROR")
         try:
-            self.model = MODELS.build(ConfigDict(copy.deepcopy(config["model"])))
+            self.model = built(config["model"], config["custom_imports"])
             self.transform = Transform(config["train_pipeline"], config["custom_imports"])
             self.transform.check()
         except (KeyError, TypeError, ValueError, AssertionError, ImportError) as error:
@@ -59,11 +63,7 @@ class DetectorTrainee:
             load_into(self.model.backbone, config["backbone"], "train.backbone")
         if config["load_from"]:
             load_checkpoint(self.model, config["load_from"], map_location="cpu")
-        for head in list(self.model.modules()):
-            if getattr(getattr(head, "loss_mask", None), "use_mask", False):
-                head.loss_mask = _KnownMasksOnly(head.loss_mask)
-        self.model.to(device).train()
-        speed_up(self.model, device, half)
+        ready_to_train(self.model, device, half)
         wrapper = {k: v for k, v in config["optim_wrapper"].items() if k in _OPTIMIZER_KEYS}
         self.optimizer = build_optim_wrapper(self.model, ConfigDict(wrapper)).optimizer
         self.max_norm = (config["optim_wrapper"].get("clip_grad") or {}).get("max_norm")
@@ -73,8 +73,8 @@ class DetectorTrainee:
         batch = self.model.data_preprocessor(pseudo_collate(samples), training=True)
         return self.model.parse_losses(wrapped(**batch, mode="loss"))[1]
 
-    def predictor(self) -> Callable[[Image.Image], MaskTable]:
-        return Detector(self.model, self._test_pipeline).table
+    def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable]:
+        return StockDetector(self.model, self._test_pipeline, names).table
 
 
 _OPTIMIZER_KEYS = ("optimizer", "paramwise_cfg", "constructor")

@@ -1,5 +1,6 @@
 """The pixel network, as a `Trainable`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import timm
@@ -14,14 +15,14 @@ from sos_ray.formats import weights
 from sos_ray.models.pixelnet.crops import UNANNOTATED, UNCERTAIN, Crops
 from sos_ray.models.pixelnet.losses import centre_loss, entity_losses
 from sos_ray.models.pixelnet.network import PixelNet, places
-from sos_ray.models.trainable import NetworkConfig, Trainee, Transform
+from sos_ray.models.trainable import Facts, NetworkConfig, OneOff, Trainee, Transform
 
 _FIELD = 256
 _TERMS = ("attraction", "repulsion", "segmentation", "overlap", "centre")
 _RATE = 3e-3  # AdamW's, at a batch of 16
 
 
-def config_for(settings: TrainSettings) -> dict[str, Any]:
+def config_for(settings: TrainSettings, facts: Facts) -> dict[str, Any]:
     """The architecture is the start of the weights' name, as timm has it: `resnet18.a1_in1k`."""
     name = settings.backbone or "resnet18"
     architecture = name.rstrip("/").rpartition("/")[2].partition(".")[0]
@@ -41,6 +42,7 @@ class PixelTrainee:
     optimizer: torch.optim.Optimizer
     transform: Transform
     max_norm: float | None = 5.0
+    one_off = OneOff()
 
     def __init__(
         self, config: dict[str, Any], device: torch.device, half: torch.dtype | None
@@ -53,7 +55,7 @@ class PixelTrainee:
         self.model.to(device).train()
         self.optimizer = torch.optim.AdamW(self.model.parameters(), _RATE, fused=True)
 
-    def predictor(self) -> None:
+    def predictor(self, names: Sequence[str]) -> None:
         """Its outputs become objects only through `label --preset bottom-up`."""
 
     def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:

@@ -1,0 +1,144 @@
+"""Which images and classes `train` learns from, and which it keeps back to measure itself."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sos_ray.config import TrainSettings
+from sos_ray.errors import ImageError, InputError
+from sos_ray.evaluation.truth import Truth
+from sos_ray.formats import coco, pool
+from sos_ray.formats.classes import Category, classes_of
+from sos_ray.models.examples import Examples, read_example, too_narrow
+from sos_ray.models.trainable import Facts
+from sos_ray.stages import Summary
+from sos_ray.stages.inputs import read_annotations
+from sos_ray.storage import Location, Place
+from sos_ray.store.model import name_digests
+
+_ENOUGH_TO_HOLD_OUT = 40  # hand-annotated images
+_HELD_SHARE = 0.1
+_MOST_HELD = 200
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    dataset: coco.Dataset
+    entries: list[pool.Entry]  # that have an object: any other would teach that all is background
+    has_crowds: bool
+    classes: list[Category]  # none where they are pooled
+    failures: dict[str, str]
+
+    @staticmethod
+    def read(annotations: Place, folder: Location, settings: TrainSettings) -> "TrainingData":
+        dataset = read_annotations(annotations, settings.known)
+        has_crowds = dataset.crowds(settings.crowd_as_objects, "train")
+        objects = [each for each in dataset.annotations if not (each.crowd and has_crowds)]
+        if not any(each.has_mask for each in objects):
+            raise InputError(f"{dataset.source} has no object with a mask to train on")
+        with_objects = {each.image_id for each in objects}
+        entries = [entry for entry in pool.list_pool(folder, dataset) if entry.id in with_objects]
+        failures = {entry.name: entry.problem for entry in entries if entry.problem}
+        failures |= {e.name: cause for e in entries if e.size and (cause := too_narrow(e.size))}
+        usable = sorted((e for e in entries if e.name not in failures), key=lambda e: e.name)
+        for entry in usable:
+            try:
+                read_example(folder / entry.name, entry.size)
+                break
+            except ImageError as error:
+                failures[entry.name] = str(error)
+        else:
+            name, cause = next(iter(failures.items()))
+            raise InputError(f"none of the images of {dataset.source} can be used: {name}: {cause}")
+        return TrainingData(dataset, usable, has_crowds, [], failures)
+
+    def _objects(self, entries: list[pool.Entry]) -> list[coco.Annotation]:
+        every = (each for entry in entries for each in self.dataset.by_image[entry.id])
+        return [each for each in every if not (each.crowd and self.has_crowds)]
+
+    def has_named_pseudo_annotations(self) -> bool:
+        """As `merge --find classes` writes them."""
+        unnamed = self.dataset.pseudo_category
+        return any(a.pseudo and a.category_id != unnamed for a in self.dataset.annotations)
+
+    def with_classes(self) -> "TrainingData":
+        """Those that have an object, in the file's order."""
+        used = {each.category_id for each in self._objects(self.entries)}
+        classes = [each for number, each in classes_of(self.dataset).items() if number in used]
+        return replace(self, classes=list(dict.fromkeys(classes)))
+
+    def examples(self) -> Examples:
+        places = {each: place for place, each in enumerate(self.classes)}
+        labels = {number: places.get(c, 0) for number, c in classes_of(self.dataset).items()}
+        return Examples.pack(self.dataset, self.entries, self.has_crowds, labels)
+
+    def facts(self) -> Facts:
+        counts = Counter(each.image_id for each in self._objects(self.entries))
+        return Facts(len(self.entries), len(self.classes), max(counts.values()))
+
+    def summary(self) -> Summary:
+        objects = self._objects(self.entries)
+        annotated = {
+            a.image_id for a in self.dataset.annotations if not (a.crowd and self.has_crowds)
+        }
+        return {
+            "images": len(self.entries),
+            "images_without_objects": len(self.dataset.images) - len(annotated),
+            "objects": len(objects),
+            "pseudo": sum(each.pseudo for each in objects),
+            "boxes_only": sum(not each.has_mask for each in objects),
+            "classes": [each.name for each in self.classes],
+            "failures": self.failures,
+        }
+
+    def held_out(self, settings: TrainSettings, seen: np.ndarray) -> list[pool.Entry]:
+        """Hand-annotated images. None is among the `seen` of the model to start from.
+
+        They are the first by their names' digests, so a growing pool keeps most of them.
+        """
+        originals = filter(self.dataset.is_original, self._objects(self.entries))
+        ids = {each.image_id for each in originals}
+        annotated = [entry for entry in self.entries if entry.id in ids and entry.size]
+        if (count := settings.hold_out) is None:
+            is_wanted = settings.preset == "dinov2" and not settings.val_truth
+            is_enough = is_wanted and len(annotated) >= _ENOUGH_TO_HOLD_OUT
+            count = min(round(_HELD_SHARE * len(annotated)), _MOST_HELD) if is_enough else 0
+        elif count >= max(len(annotated), 1):
+            raise InputError(
+                f"train.hold_out is {count}, but {self.dataset.source} has just "
+                f"{len(annotated)} hand-annotated images, and some must be left to learn from"
+            )
+        if not count:
+            return []
+        digests = name_digests(entry.name for entry in annotated)
+        order = np.argsort(digests, kind="stable")
+        # A class's only images are needed for learning it.
+        left = Counter(c for entry in self.entries for c in self._classes_in(entry))
+        chosen: list[pool.Entry] = []
+        for index in order[~np.isin(digests[order], seen)].tolist():
+            own = self._classes_in(annotated[index])
+            if len(chosen) < count and all(left[each] > 1 for each in own):
+                chosen.append(annotated[index])
+                left.subtract(own)
+        return chosen
+
+    def _classes_in(self, entry: pool.Entry) -> set[int]:
+        return {each.category_id for each in self._objects([entry])} if self.classes else set()
+
+    def without(self, entries: list[pool.Entry]) -> "TrainingData":
+        ids = {entry.id for entry in entries}
+        return replace(self, entries=[entry for entry in self.entries if entry.id not in ids])
+
+    def truth_of(self, entries: list[pool.Entry]) -> Truth:
+        """Their hand annotations alone."""
+        whole = self.dataset
+        every = (each for entry in entries for each in whole.by_image[entry.id])
+        part = coco.Dataset(
+            whole.source,
+            {entry.id: whole.images[entry.id] for entry in entries},
+            list(filter(whole.is_original, every)),
+            whole.categories,
+            whole.category_ids,
+        )
+        return Truth(part, set(), self.has_crowds)
