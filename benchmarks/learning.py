@@ -1,59 +1,79 @@
-"""Whether training learns: a few images by heart, and the method's claim on held-out images."""
+"""How good a detector `train` gives with its default settings, and how long the command takes."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 import sos_ray
-from benchmarks.common import half, table
-from sos_ray.config import Settings
-from sos_ray.executor import session
-from sos_ray.stages.experiment import Experiment
-from sos_ray.storage import Location
+from benchmarks.common import command, subset, table
 
 app = typer.Typer()
 
-_SMALL = {"mmdet_config": Path(__file__).with_name("small_mask_rcnn.py"), "batch_size": 2}
+_ANNOTATED = 5
+_LABELS: dict[str, dict[str, Any]] = {
+    "fast": {"preset": "fast"},
+    "ranked": {"preset": "ranked"},
+    "authors": {"preset": "authors"},
+    "authors-tiny": {"preset": "authors", "sam": "sam2-tiny"},
+}
+
+
+def measured(
+    labels: Path, images: Path, truth: Path, model: Path, *flags: object, known: str = "none"
+) -> dict[str, Any]:
+    """Train into `model`, and evaluate it on `truth` with the classes pooled."""
+    training = command("train", labels, "--images", images, "--out", model, *flags)
+    sos_ray.predict(model, images, results := model / "results.json", truth)
+    metrics = sos_ray.evaluate(results, truth, known=known)
+    return (
+        {"minutes": training.seconds / 60 if training.output["trained"] else "done before"}
+        | {key: training.output[key] for key in ("images", "iterations", "short_side")}
+        | {key: metrics[key] for key in ("ap", "ap50", "ar100")}
+    )
 
 
 @app.command()
-def overfit(data: Path, work: Path, iterations: int = 400, short_side: int = 320) -> None:
-    """Train on the first 8 images of the `dev` half, and evaluate on the same."""
-    truth, images, model = half(data, "dev", work, 8), data / "images", work / "overfit"
-    with session.kept_open():
-        sos_ray.train(truth, images, model, iterations=iterations, short_side=short_side, **_SMALL)
-        sos_ray.predict(model, images, work / "overfit.json", truth)
-    table({"8 images": sos_ray.evaluate(work / "overfit.json", truth)})
-
-
-@app.command()
-def compare(
+def facade(
     data: Path,
     work: Path,
-    iterations: int = 240,
-    short_side: int = 224,
-    embeddings: Path | None = None,
+    arms: Annotated[list[str], typer.Argument(help="all, most, init, few or spread")],
 ) -> None:
-    """Train on the `dev` half with VOC known, and evaluate on the `test` half's other classes."""
-    images, rows = data / "images", {}
-    files = {"annotations": half(data, "dev", work), "truth": half(data, "test", work)}
-    with session.kept_open():
-        for name in ("originals", "authors", "ranked"):
-            values: dict[str, Any] = {
-                "out": work / name,
-                "data": {"images": images, "test_images": images, "pool": "annotations", **files},
-                "merge": {"known": "voc", "refit": True},
-                "train": _SMALL | {"iterations": iterations, "short_side": short_side},
-                "evaluate": {"known": "voc"},
-            }
-            if name == "originals":
-                values["method"] = "mask-rcnn"
-            else:
-                values["label"] = {"preset": name, "embeddings": embeddings}
-            summary = Experiment(Settings.of(values), Location.of(work / "labels")).run()
-            rows[name] = {key: summary["evaluate"][key] for key in ("ap", "ap50", "ar100")}
-    table(rows)
+    """`init` goes on from `most`, which lacks the last images. `spread` labels from `few`."""
+    images, whole = data / "images", data / "train.json"
+    content = json.loads(whole.read_text())
+    pool = content["images"]
+    labels = {
+        "all": whole,
+        "most": subset(content, pool[: round(len(pool) / 1.1)], work / "most.json"),
+        "init": whole,
+        "few": subset(content, pool[:_ANNOTATED], work / "few.json"),
+        "spread": work / "spread.json",
+    }
+    if "spread" in arms:
+        sos_ray.label(images, work / "run", whole, preset="fast", examples=labels["few"])
+        sos_ray.merge(work / "run", labels["spread"], labels["few"], find="classes")
+    for arm in arms:
+        flags = ["--init", work / "most"] * (arm == "init")
+        table({arm: measured(labels[arm], images, data / "test.json", work / arm, *flags)})
+
+
+@app.command()
+def coco(
+    data: Path,
+    work: Path,
+    arms: Annotated[list[str], typer.Argument(help=f"originals, or {', '.join(_LABELS)}")],
+) -> None:
+    """DATA holds images/, train.json and test.json. VOC is known, and the rest is evaluated."""
+    images, originals = data / "images", data / "train.json"
+    for arm in arms:
+        labels, flags = originals, ["--known", "voc"]
+        if arm != "originals":
+            labels, flags = work / f"{arm}.json", []
+            sos_ray.label(images, work / f"{arm}-run", originals, **_LABELS[arm])
+            sos_ray.merge(work / f"{arm}-run", labels, originals, known="voc")
+        table({arm: measured(labels, images, data / "test.json", work / arm, *flags, known="voc")})
 
 
 if __name__ == "__main__":

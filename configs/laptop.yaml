@@ -4,3 +4,5 @@ data:
   images: data/images
 label:
   preset: fast
+train:
+  preset: dinov2
