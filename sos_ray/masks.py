@@ -152,3 +152,13 @@ def polygon_box(polygons: list[list[float]]) -> list[float]:
     xs, ys = flat[0::2], flat[1::2]
     x, y = min(xs), min(ys)
     return [x, y, max(xs) - x, max(ys) - y]
+
+
+def without_clashes(clashes: np.ndarray) -> list[int]:
+    """Of masks from the best down, each that clashes with no kept one. `clashes` is (n, n)."""
+    kept, lost = [], np.zeros(len(clashes), bool)
+    for index in range(len(clashes)):
+        if not lost[index]:
+            kept.append(index)
+            lost |= clashes[index]
+    return kept

@@ -48,9 +48,13 @@ def normalised(image: Image.Image, size: tuple[int, int], device: torch.device) 
 
 
 def standardised(pixels: np.ndarray, device: torch.device) -> torch.Tensor:
+    return standardised_tensor(hardware.upload(pixels, device))
+
+
+def standardised_tensor(pixels: torch.Tensor) -> torch.Tensor:
     """(1, 3, height, width) with ImageNet's mean and spread, from (height, width, 3) uint8."""
-    mean, spread = _imagenet(device)
-    return (hardware.upload(pixels[None], device).permute(0, 3, 1, 2) - mean) / spread
+    mean, spread = _imagenet(pixels.device)
+    return (pixels[None].permute(0, 3, 1, 2).float() - mean) / spread
 
 
 @cache

@@ -84,6 +84,7 @@ class ExportSettings(Section):
 
     format: Literal["coco", "yolo", "onnx"] = "coco"
     tolerance: Distance | None = None  # else by each mask's size
+    min_score: Share | None = None  # in an ONNX file; else the model's own
     val_share: Annotated[Share, Field(lt=1)] = 0.2
     crowd_as_objects: bool = False
 

@@ -88,10 +88,7 @@ def _best_objects(
     found = cleaned(replace(found.take(order), scores=scores), rules)
     new = novel(found, originals, rules.max_overlap, len(found), dropped)
     rles = [found.rle(index) for index in new]
-    clashes, kept = masks.iou(rles, rles) > rules.max_overlap, list[int]()
-    for place in range(len(new)):
-        if not clashes[place, kept].any():
-            kept.append(place)
+    kept = masks.without_clashes(masks.iou(rles, rles) > rules.max_overlap)
     dropped["overlap"] += len(new) - len(kept)
     dropped["cap"] += len(kept[rules.limit :])
     return found.take([new[place] for place in kept[: rules.limit]])

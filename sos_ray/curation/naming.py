@@ -67,13 +67,8 @@ def separate(rles: Sequence[masks.Rle], classes: np.ndarray, max_overlap: float)
     overlaps, areas = masks.iou(rles, rles), masks.areas(rles)
     shared = masks.intersections(overlaps, areas, areas)
     nested = shared > _PART_SHARE * np.minimum.outer(areas, areas)
-    clashes = (overlaps > max_overlap) | (nested & (classes[:, None] == classes))
-    kept, lost = [], np.zeros(len(rles), bool)
-    for index in range(len(rles)):
-        if not lost[index]:
-            kept.append(index)
-            lost |= clashes[index]
-    return kept
+    alike = classes[:, None] == classes
+    return masks.without_clashes((overlaps > max_overlap) | (nested & alike))
 
 
 def beside_originals(

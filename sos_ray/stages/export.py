@@ -32,7 +32,7 @@ def export(
     """
     settings, read = ExportSettings.of(values), partial(_read, file, merge or {})
     if settings.format == "onnx":
-        return _to_onnx(file, out)
+        return _to_onnx(file, out, settings)
     if settings.format == "coco":
         target = OutputFile(
             out, annotations=[file], recognise=lambda old: unreceipted.is_coco_output(read(), old)
@@ -44,14 +44,15 @@ def export(
     return {"folder": str(root), **yolo.export(read(), root, folder, settings)}
 
 
-def _to_onnx(model: Place, out: Place) -> Summary:
+def _to_onnx(model: Place, out: Place, settings: ExportSettings) -> Summary:
     file = model_folder.weights_file(model)
     names = model_folder.describe(file, *DETECTORS).class_names
     target = OutputFile(out, file)
     from sos_ray.models.mmdet.inference import Stored
     from sos_ray.models.mmdet.onnx_file import onnx_file
 
-    target.write(data := onnx_file(Stored.load(file, PredictSettings())))
+    stored = Stored.load(file, PredictSettings(min_score=settings.min_score))
+    target.write(data := onnx_file(stored))
     return {"file": str(target), "megabytes": len(data) / 1e6, "classes": names}
 
 

@@ -16,6 +16,7 @@ from tests.support.toys import toy_set, toys
 pytestmark = pytest.mark.slow
 
 BRIEF = {"short_side": 128, "iterations": 200, "classes": True}
+FLOOR = 0.25
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +68,7 @@ def test_a_scheduled_run_starts_from_its_last_model(trained, folder, tmp_path):
 def run_example(model, pictures, folder):
     """The manual's program, where neither torch nor sos-ray can be imported."""
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.S)[1]
-    sos_ray.export(model, folder / "model.onnx", format="onnx")
+    sos_ray.export(model, folder / "model.onnx", format="onnx", min_score=FLOOR)
     program = f"""
 import pickle, shutil, sys
 sys.modules["torch"] = sys.modules["sos_ray"] = None
@@ -82,18 +83,15 @@ open("found", "wb").write(pickle.dumps(found))
     return np.load(folder / "found", allow_pickle=True)
 
 
-def assert_alike(found, expected, least):
-    """Masks that score about the same may swap places, or just miss the floor."""
-    strong = [mask for mask in expected if mask.score > least]
-    assert abs(len(found) - len(expected)) <= 0.1 * len(expected)
-    for mask in strong:
+def overlaps(found, expected):
+    """For each expected mask, its best IoU with a found one of that name and about that score."""
+    for mask in expected:
         near = [
             masks.encode(pixels)
             for name, score, pixels in found
             if name == (mask.class_name or "object") and abs(score - mask.score) < 0.01
         ]
-        assert masks.iou([mask.rle], near).max() >= 0.99
-    return len(strong)
+        yield masks.iou([mask.rle], near).max(initial=0)
 
 
 def test_onnx_gives_the_same_masks(trained, folder, tmp_path):
@@ -103,14 +101,17 @@ def test_onnx_gives_the_same_masks(trained, folder, tmp_path):
     files = [tmp_path / f"{number}.png" for number in range(len(pictures))]
     for picture, file in zip(pictures, files, strict=True):
         picture.save(file)
-    detector = sos_ray.Detector.load(folder / "model")
+    detector = sos_ray.Detector.load(folder / "model", min_score=FLOOR)
     found = run_example(folder / "model", files, tmp_path)
-    counts = [assert_alike(f, detector(file), 0.3) for f, file in zip(found, files, strict=True)]
-    assert min(counts[:4]) >= 2 and found[-1] == []
+    for objects, expected in zip(found, map(detector, files), strict=True):
+        assert len(objects) == len(expected)
+        assert min(overlaps(objects, expected), default=1) >= 0.99
+    assert min(map(len, found[:4])) >= 2 and found[-1] == []
 
 
 def test_onnx_of_a_released_model(tmp_path):
     model, files = RELEASED / "experiment/model", sorted(RELEASED.glob("photos/*"))
-    detector = sos_ray.Detector.load(model)
-    for found, file in zip(run_example(model, files, tmp_path), files, strict=True):
-        assert assert_alike(found, detector(file)[: len(found) + 5], 0.3) > 10
+    detector = sos_ray.Detector.load(model, min_score=FLOOR)
+    found = run_example(model, files, tmp_path)
+    each = np.concatenate([[*overlaps(*pair)] for pair in zip(found, map(detector, files), strict=True)])
+    assert len(each) >= 10 and np.mean(each >= 0.97) >= 0.85

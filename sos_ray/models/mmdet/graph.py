@@ -100,7 +100,7 @@ class Graph(nn.Module):
         # One more, since not every layer takes an empty batch.
         asked, head = torch.cat([kept, some[:1]]), self.model.roi_head.mask_head
         logits = head(self.mask_regions(levels, boxes[asked]))
-        own = labels[asked] * (not head.class_agnostic)
+        own = torch.zeros_like(asked) if head.class_agnostic else labels[asked]
         logits = logits[torch.arange(asked.shape[0], device=asked.device), own][:-1]
         return Detections(boxes[kept], scores[kept], labels[kept], logits.sigmoid())
 

@@ -37,7 +37,7 @@ def onnx_file(stored: Stored) -> bytes:
             (image,),
             file,  # type: ignore[arg-type]
             input_names=["image"],
-            output_names=Detections._fields,
+            output_names=list(Detections._fields),
             dynamic_axes=sides | {name: {0: "objects"} for name in Detections._fields},
             opset_version=_OPSET,
             dynamo=False,

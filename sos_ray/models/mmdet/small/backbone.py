@@ -8,8 +8,6 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sos_ray.compute.tensors import IMAGENET_MEAN, IMAGENET_SPREAD
-
 STRIDES = 4, 8, 16, 32
 """Of the pyramid's levels. An input's sides are multiples of the last."""
 
@@ -20,12 +18,6 @@ _WIDTH = 384
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.GroupNorm(outputs // 8, outputs), nn.ReLU(inplace=True))
-
-
-def standardised(pixels: Tensor) -> Tensor:
-    """(1, 3, height, width) float32, from (height, width, 3) uint8."""
-    mean, spread = torch.tensor([IMAGENET_MEAN, IMAGENET_SPREAD]).to(pixels.device)
-    return ((pixels[None].float() - mean) / spread).permute(0, 3, 1, 2)
 
 
 @MODELS.register_module()
@@ -41,7 +33,7 @@ class FrozenDinov2(nn.Module):
 
     @torch.no_grad()
     def tokens(self, image: Tensor) -> Tensor:
-        """(1, 384 x blocks, rows, columns), for a `standardised` image."""
+        """(1, 384 x blocks, rows, columns), for a standardised image."""
         vit, (rows, columns) = self.vit, (side // self.cell for side in image.shape[2:])
         image = F.interpolate(image, (rows * _PATCH, columns * _PATCH), mode="bilinear")
         places = vit.pos_embed.reshape(1, *vit.patch_embed.grid_size, -1).permute(0, 3, 1, 2)

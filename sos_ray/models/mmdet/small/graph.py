@@ -9,8 +9,9 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
+from sos_ray.compute.tensors import standardised_tensor
 from sos_ray.models.mmdet.graph import Graph, Resize, size_of
-from sos_ray.models.mmdet.small.backbone import STRIDES, FrozenDinov2, standardised
+from sos_ray.models.mmdet.small.backbone import STRIDES, FrozenDinov2
 from sos_ray.models.mmdet.small.regions import FitBoxHead
 
 
@@ -38,7 +39,7 @@ class SmallGraph(Graph):
     def candidates(self, pixels: Tensor) -> tuple[Sequence[Tensor], Tensor, Tensor]:
         first, second = self.model.rpn_head, self.model.roi_head
         head: FitBoxHead = second.bbox_head
-        levels = self.model.extract_feat(standardised(pixels))
+        levels = self.model.extract_feat(standardised_tensor(pixels))
         logits, boxes, _ = first.cells(levels)
         # A user who asks for more detections needs more proposals.
         fits, boxes = first.choose(logits, boxes, max(250, 2 * self.rules.max_per_img), 0.7)

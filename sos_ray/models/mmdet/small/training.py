@@ -8,9 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sos_ray.compute.tensors import load_into
+from sos_ray.compute.tensors import load_into, standardised
 from sos_ray.models.mmdet.inference import SmallDetector, built, scale_of
-from sos_ray.models.mmdet.small.backbone import standardised
 from sos_ray.models.mmdet.small.optimizer import Muon
 from sos_ray.models.mmdet.small.samples import Shrink, jittered, truth_for
 from sos_ray.models.mmdet.training import ready_to_train
@@ -44,7 +43,7 @@ class SmallTrainee:
 
     def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
         (sample,), flipped = samples, bool(torch.rand(()) < 0.5)
-        image = standardised(torch.from_numpy(sample["pixels"]).to(self.device))
+        image = standardised(sample["pixels"], self.device)
         image = image.flip(3) if flipped else image
         tokens, image = self._tokens((sample["digest"], flipped), image), jittered(image)
         terms = wrapped((image, tokens), [truth_for(sample, flipped, image)], mode="loss")
