@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 PIP = .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # mmengine brings in the OpenCV that needs a screen's libraries, so the headless one goes over it.
 HEADLESS = $(PIP) --force-reinstall --no-deps opencv-python-headless
@@ -20,8 +20,8 @@ lint: .venv/.installed-dev
 	.venv/bin/lint-imports --no-cache
 
 .venv/bin/python:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
-		{ echo "sos-ray needs Python 3.11 or later. Name yours: make PYTHON=python3.12"; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info[:2] != (3, 14))' || \
+		{ echo "sos-ray needs Python 3.14, the latest that Ray has. Name yours: make PYTHON=PATH"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | .venv/bin/python

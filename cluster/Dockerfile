@@ -1,6 +1,6 @@
 # From the checkout's root: docker build -f cluster/Dockerfile -t sos-ray .
 # PyTorch's wheels bring CUDA with them, so the host needs just the NVIDIA driver and toolkit.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # KubeRay's probes call wget, and Ray's VM launcher calls rsync and ssh.
 RUN apt-get update \

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import IO, Any, ParamSpec, TypeVar
+from typing import IO, Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import tenacity
@@ -37,9 +37,6 @@ _REFUSED = re.compile(
 
 STAGED_NAME = re.compile(r"\.[0-9a-f]{32}\.partial")
 """The name of a file that is still being written."""
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +131,7 @@ class Location:
         filesystem, prefix = _filesystem(self.root)
         return filesystem, prefix.rstrip("/") + self.path
 
-    def _patiently(self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def _patiently[**P, T](self, action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         if self.is_local:
             return action(*args, **kwargs)
         return tenacity.Retrying(
@@ -199,7 +196,7 @@ class Location:
                 if all(map(wanted, name.split("/"))):
                     yield File(name, info.size, info.mtime_ns or 0)
 
-    def read_with(self, reader: Callable[[NativeFile], T]) -> T:
+    def read_with[T](self, reader: Callable[[NativeFile], T]) -> T:
         """Call `reader` on the open file, which can seek."""
         filesystem, path = self.arrow()
 

@@ -119,7 +119,7 @@ class MaskTable:
         levels, above = np.zeros(len(self), int), self.parents
         while above is not None and self.parents is not None and (above != NONE).any():
             levels += above != NONE
-            above = np.append(self.parents, NONE)[above]
+            above = np.r_[self.parents, NONE][above]
         return levels
 
     @property
@@ -197,7 +197,7 @@ def _entry(column: np.ndarray | None, index: int) -> int | None:
 
 def _parents_among(parents: np.ndarray, indices: np.ndarray) -> np.ndarray:
     # One more entry at the end of each, which is what the index NONE reads.
-    places, parents = np.full(len(parents) + 1, NONE), np.append(parents, NONE)
+    places, parents = np.full(len(parents) + 1, NONE), np.r_[parents, NONE]
     places[indices] = np.arange(len(indices))
     above = parents[indices]
     while (left_out := (above != NONE) & (places[above] == NONE)).any():

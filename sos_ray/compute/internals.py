@@ -1,7 +1,7 @@
 """Every call into a private part of torch or torchvision, each with its reason.
 
 pyproject.toml bounds both at the newest versions that `tests/compute/test_internals.py` has passed
-with: torch 2.14 and torchvision 0.29. Run it before you raise either bound.
+with: torch 2.16 and torchvision 0.29. Run it before you raise either bound.
 """
 
 from typing import Any

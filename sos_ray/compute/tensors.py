@@ -3,7 +3,6 @@
 import pickle
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -17,8 +16,6 @@ from sos_ray.formats import weights
 IMAGENET_MEAN = 123.675, 116.28, 103.53
 IMAGENET_SPREAD = 58.395, 57.12, 57.375
 
-Module = TypeVar("Module", bound=torch.nn.Module)
-
 
 def read_tensors(path: Path) -> dict[str, torch.Tensor]:
     """A state dict from a `.safetensors` file, or from a PyTorch file of plain tensors."""
@@ -30,7 +27,7 @@ def read_tensors(path: Path) -> dict[str, torch.Tensor]:
         raise InputError(f"{path} is damaged, or is not a file of plain tensors") from error
 
 
-def load_into(model: Module, name: str, key: str) -> Module:
+def load_into[Module: torch.nn.Module](model: Module, name: str, key: str) -> Module:
     """Fill `model` from the weights that the setting `key` names. They may hold more."""
     state = read_tensors(weights.fetch(name))
     try:

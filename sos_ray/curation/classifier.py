@@ -22,7 +22,7 @@ _LANDMARKS = 512
 _MOST_MASKS = 8000
 _OBJECT_ODDS = 6  # of being among those, against a mask of background
 _MOST_CLASS_WEIGHT = 10
-_INVERSE_PENALTY = 36
+_L2_PENALTY = 1 / 36
 # A regression hardly ever picks a class of very few examples. Up to about this many, a class also
 # takes the objects that look more like its mean than like the others'.
 _FEW_EXAMPLES, _MEAN_SHARPNESS = 3, 15
@@ -155,7 +155,7 @@ def fit(lesson: Lesson) -> Classifier | None:
     inputs = np.vstack([inputs, inputs, np.zeros_like(inputs[:1])])
     targets = np.append(lesson.classes[taken], np.full(len(taken) + 1, -1))
     weights = np.concatenate([shares * rarity[taken] / chances, (1 - shares) / chances, [1]])
-    model = LogisticRegression(C=_INVERSE_PENALTY, max_iter=200)
+    model = LogisticRegression(alpha=_L2_PENALTY, max_iter=200)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(inputs[weights > 0], targets[weights > 0], weights[weights > 0])
     slopes, offsets = model.coef_, model.intercept_

@@ -26,6 +26,7 @@ def cleaned(rle: masks.Rle) -> masks.Rle:
             inside = kept.astype(np.uint8).take(pieces)  # type: ignore[arg-type]
     count, gaps = cv2.connectedComponents(1 - inside, connectivity=4)
     if count > 2:
+        gaps = np.asarray(gaps, np.int32)
         areas = np.bincount(gaps.ravel())
         filled = areas < _LEAST_HOLE * areas[0]
         filled[0], filled[gaps[0, 0]] = True, False

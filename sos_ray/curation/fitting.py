@@ -72,7 +72,7 @@ def fit(examples: Sequence[Example], classes: list[str]) -> Ranker | None:
 
     spreads = _spreads(features)
     features = standardised(features, spreads)
-    model = LogisticRegression(C=1 / (_L2_PENALTY * len(features)), solver="newton-cholesky")
+    model = LogisticRegression(alpha=_L2_PENALTY * len(features), solver="newton-cholesky")
     weights = model.fit(features, matches).coef_[0].round(4)
     offset = -round(float(np.quantile(features[matches] @ weights, 1 - _TARGET_RECALL)), 4)
     usual = np.array(means, float)

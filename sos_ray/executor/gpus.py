@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
 
 import ray
 
 from sos_ray.errors import InputError
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 def _problem() -> str | None:
@@ -25,7 +22,7 @@ def _memory() -> int:
     return hardware.gpu_memory()
 
 
-def _beside_a_gpu(function: Callable[[], T]) -> T:
+def _beside_a_gpu[T](function: Callable[[], T]) -> T:
     return ray.get(ray.remote(function).options(num_cpus=0, num_gpus=0.01).remote())
 
 

@@ -159,7 +159,8 @@ def _upright(data: bytes) -> tuple[Image.Image, int, bool]:
 
         return _turned(_from_array(imagecodecs.png_decode(data)), orientation), orientation, True
     image.load()  # which turns a TIFF, and no other format
-    rgb = _to_rgb(image)
+    # An opened WebP needs its `info` for as long as it is used, and `_turned` clears that.
+    rgb = _to_rgb(image.copy() if image.format == "WEBP" else image)
     converted = image.has_transparency_data and rgb.tobytes() != image.convert("RGB").tobytes()
     return rgb if image.format == "TIFF" else _turned(rgb, orientation), orientation, converted
 

@@ -32,7 +32,7 @@ def read_example(file: Location, size: images.Size | None) -> Image.Image:
     return image
 
 
-class Instance(msgspec.Struct, array_like=True, omit_defaults=True):
+class Instance(msgspec.Struct, array_like=True):
     box: tuple[float, ...]
     crowd: bool
     segmentation: masks.Segmentation  # empty where only the box is known
@@ -61,15 +61,12 @@ class Examples:
         data, ends = bytearray(), [0]
         for entry in entries:
             instances = [
-                Instance(
-                    each.box,
-                    each.crowd and has_crowds,
-                    each.segmentation(),
-                    labels.get(each.category_id, 0) if labels else 0,
-                )
+                (each.box, each.crowd and has_crowds, each.segmentation())
+                # Label 0 is left out, so that a model without classes keeps its fingerprint.
+                + ((label,) if labels and (label := labels.get(each.category_id)) else ())
                 for each in dataset.by_image[entry.id]
             ]
-            data += msgspec.json.encode(Example(entry.name, entry.size, instances))
+            data += msgspec.json.encode((entry.name, entry.size, instances))
             ends.append(len(data))
         return Examples(np.frombuffer(data, np.uint8), np.array(ends))
 

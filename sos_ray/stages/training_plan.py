@@ -16,9 +16,8 @@ _ENOUGH_FOR_THE_PAPER = 50_000  # images
 _OBJECT_SIDE = 48  # in pixels, which the median object is brought to
 _MOST_ENLARGED = 2
 _LEAST_SIDE = 384
-_EPOCHS = 60
 _LARGE_POOL_EPOCHS = 12
-_FEWEST_VIEWS = 800
+_FEWEST_VIEWS = 600
 _LEAST_SHARE = 0.2  # of the schedule, for a model that starts from another
 _SHARE_FOR_NEW_CLASSES = 0.5
 
@@ -28,11 +27,13 @@ class _Budget(NamedTuple):
 
     side: int
     batch_size: int
+    epochs: int
     views: int
 
 
-_ON_CPUS = _Budget(side=768, batch_size=1, views=7000)
-_ON_GPUS = _Budget(side=1024, batch_size=4, views=30_000)
+# Half an hour on two cores without bf16.
+_ON_CPUS = _Budget(side=640, batch_size=1, epochs=30, views=4000)
+_ON_GPUS = _Budget(side=1024, batch_size=4, epochs=60, views=30_000)
 
 
 def preset(
@@ -66,7 +67,7 @@ def completed(
         return settings.changed(iterations=settings.iterations or steps)
     budget = _ON_GPUS if has_gpus() else _ON_CPUS
     most = budget.views if budget is _ON_CPUS else max(budget.views, _LARGE_POOL_EPOCHS * count)
-    views = min(max(_EPOCHS * count, _FEWEST_VIEWS), most) * (share or 1)
+    views = min(max(budget.epochs * count, _FEWEST_VIEWS), most) * (share or 1)
     batch_size = max(budget.batch_size, settings.workers or 1)
     if "batch_size" in settings.model_fields_set:
         batch_size = settings.batch_size

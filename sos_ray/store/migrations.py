@@ -70,7 +70,7 @@ def was_misread(data: bytes) -> bool:
     then = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     if then.mode.startswith(("I", "F")):
         grey = np.nan_to_num(np.asarray(then, np.float32), posinf=0, neginf=0)
-        grey = grey - min(0.0, grey.min())
+        grey = grey - min(0.0, float(grey.min()))
         bits = max(8, int(grey.max()).bit_length()) if (grey % 257).any() else 16
         scale = 255 if then.mode == "F" and grey.max() <= 1 else 2.0 ** (8 - bits)
         then = Image.fromarray((grey * scale).astype(np.uint8))

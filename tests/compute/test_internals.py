@@ -54,5 +54,6 @@ def test_private_names_of_others_stand_in_the_internals_modules_alone():
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Attribute | ast.Import | ast.ImportFrom)
         and private.search(ast.unparse(node).replace("__future__", ""))
+        and getattr(node, "attr", "") not in ("_fields", "_replace")  # public, of named tuples
     ]
     assert found == []

@@ -156,7 +156,9 @@ def test_a_file_of_crowds_alone_names_the_setting(run, tmp_path):
     )
     assert done.exit_code == 2 and "train.crowd_as_objects" in done.stderr
     settings = TrainSettings(crowd_as_objects=True)
-    examples = TrainingData.read(tmp_path / "a.json", Location.of(tmp_path / "pool"), settings).examples()
+    examples = TrainingData.read(
+        tmp_path / "a.json", Location.of(tmp_path / "pool"), settings
+    ).examples()
     assert not examples[0].instances[0].crowd
 
 

@@ -210,7 +210,10 @@ def test_via_annotations_without_sizes_serve_from_merge_to_train(orchard):
     summary = merged(orchard, mine := as_via(orchard.annotations(3)))[0]
     score = sos_ray.score(summary["file"], as_via(orchard.truth))
     assert (score["f1"], score["matches"]) == (100, 90)
-    assert TrainingData.read(mine, Location.of(orchard.pool), TrainSettings()).summary()["objects"] == 54
+    assert (
+        TrainingData.read(mine, Location.of(orchard.pool), TrainSettings()).summary()["objects"]
+        == 54
+    )
 
 
 def test_an_annotated_image_without_a_known_class_is_finished_and_all_background(tmp_path):

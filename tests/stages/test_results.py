@@ -84,6 +84,8 @@ def test_a_detectors_classes_reach_the_merged_file_and_the_exports(results, tmp_
     sos_ray.merge(results, tmp_path / "out.json", tmp_path / "mine.json", max_overlap=1)
     merged = load(tmp_path / "out.json")
     assert [each["name"] for each in merged["categories"]] == ["person", "cup", "Spoon"]
-    assert [each["category_id"] for each in merged["annotations"]] == [1, 3, 2]
+    titles = {each["id"]: each["name"] for each in merged["categories"]}
+    found = [titles[each["category_id"]] for each in merged["annotations"]]
+    assert found == ["person", "cup", "Spoon", "cup"]
     sos_ray.export(results, tmp_path / "yolo", tmp_path / "pool", format="yolo")
     assert "Spoon" in (tmp_path / "yolo/data.yaml").read_text()

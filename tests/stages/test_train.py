@@ -113,5 +113,7 @@ def test_onnx_of_a_released_model(tmp_path):
     model, files = RELEASED / "experiment/model", sorted(RELEASED.glob("photos/*"))
     detector = sos_ray.Detector.load(model, min_score=FLOOR)
     found = run_example(model, files, tmp_path)
-    each = np.concatenate([[*overlaps(*pair)] for pair in zip(found, map(detector, files), strict=True)])
+    each = np.concatenate(
+        [[*overlaps(*pair)] for pair in zip(found, map(detector, files), strict=True)]
+    )
     assert len(each) >= 10 and np.mean(each >= 0.97) >= 0.85

@@ -52,9 +52,9 @@ def test_a_new_setting_leaves_old_runs_alone(run, released, monkeypatch):
 
 def test_a_new_setting_leaves_old_models_alone():
     class Later(TrainSettings):
-        classes: bool = False
+        tile: bool = False
 
-    assert Later().identity() == TrainSettings().identity() != Later(classes=True).identity()
+    assert Later().identity() == TrainSettings().identity() != Later(tile=True).identity()
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,10 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
 
 from sos_ray.errors import ImageError, InputError
 from sos_ray.formats import images, names, pool
 from sos_ray.storage import Location
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 IMAGE_SUFFIXES = images.SUFFIXES | images.UNREAD_SUFFIXES
 
@@ -30,7 +26,7 @@ def suffix(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
-def each(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def each[T, R](action: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Several at a time, since a remote store takes long over every small file."""
     with ThreadPoolExecutor() as readers:
         return list(readers.map(action, items))
@@ -62,7 +58,7 @@ def _stem(name: str) -> str:
 
 
 @dataclass
-class Documents(Generic[T]):
+class Documents[T]:
     """A folder's files of one format."""
 
     by_name: dict[str, T]
@@ -106,7 +102,7 @@ class Folder:
                 found[pairing_key(name)].append(name)
         return dict(found)
 
-    def documents(self, ending: str, parse: Callable[[Location], T | None]) -> Documents[T]:
+    def documents[T](self, ending: str, parse: Callable[[Location], T | None]) -> Documents[T]:
         """`parse` gives None for a file of another kind, such as a merged file."""
 
         def attempt(name: str) -> T | InputError | None:

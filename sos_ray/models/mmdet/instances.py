@@ -109,7 +109,7 @@ class BoxedMasks(BitmapMasks):
             boxes = torch.from_numpy(bboxes[chosen] - corner).to(device)
             image = pixels.to(device).float()[None, None]
             sampled = roi_align(image, [boxes], out_shape, sampling_ratio=0, aligned=True)[:, 0]
-            targets[chosen] = (sampled >= 0.5).float() if binarize else sampled
+            targets[chosen.tolist()] = (sampled >= 0.5).float() if binarize else sampled
         return BitmapMasks(targets.cpu().numpy(), *out_shape)
 
 

@@ -61,7 +61,7 @@ class ResidentSam:
         pictures = [self.pixels(image) for image in batch]
         # Enlarging reads one coarse pixel past the picture's edge.
         extents = np.max([picture.shape[:2] for picture in pictures], 0)
-        rows, columns = ((extents + 1) // PATCH + 1).clip(max=GRID).tolist()
+        rows, columns = map(int, ((extents + 1) // PATCH + 1).clip(max=GRID))
         return self.decoder.scene(self.embed(pictures), rows, columns)
 
     def embed(self, pictures: list[np.ndarray]) -> Tensor:

@@ -13,6 +13,8 @@ STRIDES = 4, 8, 16, 32
 
 _PATCH = 14
 _WIDTH = 384
+_HIDDEN = 256
+_STEM = 32
 
 
 def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -55,31 +57,21 @@ class FrozenDinov2(nn.Module):
 class TokenPyramid(nn.Module):
     """Tokens say what is where. A few convolutions on the pixels add the exact edges."""
 
-    def __init__(
-        self,
-        blocks: int,
-        channels: int,
-        stem: int = 32,
-        dropout: float = 0,
-        hidden: int = 256,
-        depth: int = 1,
-    ) -> None:
+    def __init__(self, blocks: int, channels: int) -> None:
         super().__init__()
-        self.reduce = nn.Sequential(nn.Conv2d(blocks * _WIDTH, hidden, 1), nn.GELU())
-        self.dropout = dropout
-        self.to_16, self.to_8 = nn.Conv2d(hidden, channels, 1), nn.Conv2d(hidden, 4 * channels, 1)
-        self.stem_4 = nn.Sequential(conv_block(3, stem, 5, 4), conv_block(stem, stem))
-        self.stem_8 = conv_block(stem, channels, stride=2)
-        self.to_4 = nn.Conv2d(stem, channels, 1)
-        self.mix_8, self.mix_16, self.mix_32 = (
-            nn.Sequential(*(conv_block(channels, channels) for _ in range(n)))
-            for n in (1, depth, 2)
-        )
+        self.reduce = nn.Sequential(nn.Conv2d(blocks * _WIDTH, _HIDDEN, 1), nn.GELU())
+        self.to_16 = nn.Conv2d(_HIDDEN, channels, 1)
+        self.to_8 = nn.Conv2d(_HIDDEN, 4 * channels, 1)
+        self.stem_4 = nn.Sequential(conv_block(3, _STEM, 5, 4), conv_block(_STEM, _STEM))
+        self.stem_8 = conv_block(_STEM, channels, stride=2)
+        self.to_4 = nn.Conv2d(_STEM, channels, 1)
+        self.mix_8, self.mix_16 = conv_block(channels, channels), conv_block(channels, channels)
+        self.mix_32 = nn.Sequential(conv_block(channels, channels), conv_block(channels, channels))
 
     def forward(self, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
         """One map for each of `STRIDES`. The tokens may be those of the image at another size."""
         image, tokens = inputs
-        tokens = self.reduce(F.dropout2d(tokens, self.dropout, self.training))
+        tokens = self.reduce(tokens)
         edges_4 = self.stem_4(image)
         edges_8 = self.stem_8(edges_4)
         size_16 = [side // 2 for side in edges_8.shape[2:]]

@@ -42,9 +42,9 @@ class SmallGraph(Graph):
         levels = self.model.extract_feat(standardised_tensor(pixels))
         logits, boxes, _ = first.cells(levels)
         # A user who asks for more detections needs more proposals.
-        fits, boxes = first.choose(logits, boxes, max(250, 2 * self.rules.max_per_img), 0.7)
+        boxes = first.choose(logits, boxes, max(250, 2 * self.rules.max_per_img), 0.7)
         logits, deltas = head(second.bbox_roi_extractor(levels, F.pad(boxes, (1, 0))))
-        scores = (fits[:, None] * logits.sigmoid()).sqrt()
+        scores = logits.sigmoid()
         return levels, head.moved(boxes, deltas)[:, None].expand(-1, scores.shape[1], -1), scores
 
     def mask_regions(self, levels: Sequence[Tensor], boxes: Tensor) -> Tensor:

@@ -29,7 +29,10 @@ class Muon(torch.optim.AdamW):
             is_inner = each.dim() > 1 and len(each) >= _NARROWEST and "fc_cls" not in name
             if each.requires_grad:
                 (inner if is_inner else rest).append(each)
-        groups: list[dict[str, Any]] = [{"params": inner, "weight_decay": weight_decay}, {"params": rest}]
+        groups: list[dict[str, Any]] = [
+            {"params": inner, "weight_decay": weight_decay},
+            {"params": rest},
+        ]
         super().__init__(groups, lr, betas=(0.9, 0.99), weight_decay=0, foreach=True)
         self.dtype = torch.bfloat16 if in_bf16 else torch.float32
 

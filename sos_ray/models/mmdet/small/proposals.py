@@ -38,10 +38,9 @@ def box_loss(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 class DenseProposals(nn.Module):
     """Takes the place of MMDetection's `RPNHead`, for one image at a time."""
 
-    def __init__(self, channels: int, depth: int = 1, weight: float = 1, **_: Any) -> None:
+    def __init__(self, channels: int, **_: Any) -> None:
         super().__init__()
-        self.weight = weight
-        self.tower = nn.Sequential(*(conv_block(channels, channels) for _ in range(depth)))
+        self.tower = conv_block(channels, channels)
         self.out = nn.Conv2d(channels, 5, 3, padding=1)
         nn.init.normal_(self.out.weight, std=0.003)
         self.out.bias = nn.Parameter(torch.tensor([RARE, 0, 0, 0, 0]))
@@ -62,13 +61,10 @@ class DenseProposals(nn.Module):
         sizes = out[:, 3:].clamp(max=4).exp() * _USUAL_SIZE * cells[:, 2:]
         return out[:, 0], bbox_cxcywh_to_xyxy(torch.cat([centres, sizes], 1)), cells
 
-    def choose(
-        self, logits: Tensor, boxes: Tensor, most: int, max_overlap: float
-    ) -> tuple[Tensor, Tensor]:
-        """The scores and boxes of the best that are distinct."""
+    def choose(self, logits: Tensor, boxes: Tensor, most: int, max_overlap: float) -> Tensor:
+        """The best boxes that are distinct."""
         some = best(logits, 5 * most)
-        kept = some[nms(boxes[some], logits[some].sigmoid(), max_overlap)[:most]]
-        return logits[kept].sigmoid(), boxes[kept]
+        return boxes[some[nms(boxes[some], logits[some].sigmoid(), max_overlap)[:most]]]
 
     def loss_and_predict(
         self, levels: Sequence[Tensor], samples: list[Any], proposal_cfg: Any
@@ -81,10 +77,10 @@ class DenseProposals(nn.Module):
         counted = ~_within(cells, sample.ignored_instances.bboxes).any(0) | (fit > 0)
         count = max(len(taught), 1)
         losses = {
-            "loss_rpn_cls": self.weight * (fit_loss(logits, fit) * counted).sum() / count,
-            "loss_rpn_bbox": self.weight * misfit.sum() / count,
+            "loss_rpn_cls": (fit_loss(logits, fit) * counted).sum() / count,
+            "loss_rpn_bbox": misfit.sum() / count,
         }
-        proposed = self.choose(logits.detach(), boxes.detach(), **proposal_cfg)[1]
+        proposed = self.choose(logits.detach(), boxes.detach(), **proposal_cfg)
         return losses, [InstanceData(bboxes=proposed)]
 
 

@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from sos_ray.models.mmdet.small.backbone import STRIDES, conv_block
 from sos_ray.models.mmdet.small.proposals import RARE, box_loss, fit_loss
 
+_HIDDEN = 256
+
 
 @MODELS.register_module()
 class RegionSampler(nn.Module):
@@ -65,16 +67,16 @@ def _mixed(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
 class FitBoxHead(nn.Module):
     """Moves each box, and scores it for each class by the IoU that it expects."""
 
-    def __init__(self, channels: int, num_classes: int, size: int, hidden: int = 256) -> None:
+    def __init__(self, channels: int, num_classes: int, size: int) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
             conv_block(channels, channels // 2),
             conv_block(channels // 2, channels // 2),
             nn.Flatten(),
-            nn.Linear(channels // 2 * size * size, hidden),
+            nn.Linear(channels // 2 * size * size, _HIDDEN),
             nn.ReLU(inplace=True),
         )
-        self.fc_cls, self.fc_reg = nn.Linear(hidden, num_classes), nn.Linear(hidden, 5)
+        self.fc_cls, self.fc_reg = nn.Linear(_HIDDEN, num_classes), nn.Linear(_HIDDEN, 4)
         for layer, bias in (self.fc_cls, RARE / 2), (self.fc_reg, 0):
             nn.init.normal_(layer.weight, std=0.003)
             nn.init.constant_(layer.bias, bias)
@@ -85,7 +87,7 @@ class FitBoxHead(nn.Module):
 
     def moved(self, boxes: Tensor, deltas: Tensor) -> Tensor:
         centres, sizes = bbox_xyxy_to_cxcywh(boxes).split(2, 1)
-        shifts, growth = 0.1 * deltas[:, :2], (0.2 * deltas[:, 2:4]).clamp(max=2).exp()
+        shifts, growth = 0.1 * deltas[:, :2], (0.2 * deltas[:, 2:]).clamp(max=2).exp()
         return bbox_cxcywh_to_xyxy(torch.cat([centres + sizes * shifts, sizes * growth], 1))
 
     def loss_and_target(
@@ -100,9 +102,5 @@ class FitBoxHead(nn.Module):
         losses = {
             "loss_cls": fit_loss(cls_score, fit).sum() / max(count, 1),
             "loss_bbox": 2 * misfit.sum() / max(count, 1),
-            "loss_iou": F.binary_cross_entropy_with_logits(
-                bbox_pred[:count, 4], overlaps, reduction="sum"
-            )
-            / max(count, 1),
         }
         return {"loss_bbox": losses}
