@@ -25,6 +25,7 @@ _TO_HOST = {"cpu", "item", "tolist", "__bool__", "__int__", "__float__", "__inde
 # The host must learn a value before these can return, such as the size of their result.
 _WAITING = {"nonzero", "argwhere", "unique", "masked_select", "bincount", "equal", "allclose"}
 _PRODUCTS = {"linear", "matmul", "__matmul__", "einsum", "conv2d", "scaled_dot_product_attention"}
+_HALVES = torch.float16, torch.bfloat16
 _ACROSS_DEVICES = {"copy_", "_has_compatible_shallow_copy_type"}
 
 
@@ -89,10 +90,12 @@ class SimulatedGpu(TorchFunctionMode):
         args, to_gpu = self._destination(name, args, kwargs, from_gpu)
         if name == "scaled_dot_product_attention":
             function = _fused_attention
-        if name in _PRODUCTS and from_gpu and tensors[0].dtype == torch.float16:
-            # As on a GPU, sums are in float32, and the result is rounded. A CPU's fp16 is slow.
-            assert {each.dtype for each in tensors} <= {torch.float16, torch.bool}
-            result = function(*map(_widened, args), **kwargs).half()
+        if name in _PRODUCTS and from_gpu and (half := tensors[0].dtype) in _HALVES:
+            # As on a GPU, sums are in float32, and the result is rounded. Most CPUs would take
+            # a hundred times as long in half precision.
+            assert {each.dtype for each in tensors} <= {half, torch.bool}
+            options = {key: _widened(value) for key, value in kwargs.items()}
+            result = function(*map(_widened, args), **options).to(half)
         else:
             result = function(*args, **kwargs)
         if name in ("to", "cpu") and to_gpu != _on_gpu(args[0]) and result is args[0]:
