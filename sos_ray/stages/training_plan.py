@@ -31,7 +31,6 @@ class _Budget(NamedTuple):
     views: int
 
 
-# Half an hour on two cores without bf16.
 _ON_CPUS = _Budget(side=640, batch_size=1, epochs=30, views=4000)
 _ON_GPUS = _Budget(side=1024, batch_size=4, epochs=60, views=30_000)
 
