@@ -117,6 +117,9 @@ def _one_pass(
         ),
         num_cpus=plan.cpus,
         num_gpus=plan.gpus,
+        # Or, after its first result, Ray Data would ask for a few bytes of memory with each actor,
+        # and an autoscaler whose node types state no memory would replace no lost node.
+        memory=0,
         max_restarts=0,
         runtime_env={"env_vars": plan.variables},
     )

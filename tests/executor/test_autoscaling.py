@@ -38,6 +38,7 @@ def test_a_job_grows_from_zero_to_three_workers_and_outlives_them_all(tmp_path):
         words = label(images, tmp_path / "run", actors=5, seconds=0.6, trace=str(trace))
         job = cluster.submit(log, *words)
         wait_for(lambda: len(os.listdir(trace)) == 3 or job.poll() is not None)
+        wait_for(lambda: any(tmp_path.glob("run/labels/*.parquet")) or job.poll() is not None)
         assert len(cluster.workers()) == 3, log.read_text()
         for worker in cluster.workers():
             cluster.lose(worker)
