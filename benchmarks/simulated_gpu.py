@@ -91,8 +91,8 @@ class SimulatedGpu(TorchFunctionMode):
         if name == "scaled_dot_product_attention":
             function = _fused_attention
         if name in _PRODUCTS and from_gpu and (half := tensors[0].dtype) in _HALVES:
-            # As on a GPU, sums are in float32, and the result is rounded. Most CPUs would take
-            # a hundred times as long in half precision.
+            # As on a GPU, sums are in float32, and the result is rounded. Most CPUs are far
+            # slower in half precision.
             assert {each.dtype for each in tensors} <= {half, torch.bool}
             options = {key: _widened(value) for key, value in kwargs.items()}
             result = function(*map(_widened, args), **options).to(half)
