@@ -1,5 +1,5 @@
 PYTHON ?= python$(shell cat .python-version)
-PIP = .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP = .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
 # mmengine brings in the OpenCV that needs a screen's libraries, so the headless one goes over it.
 HEADLESS = $(PIP) --force-reinstall --no-deps opencv-python-headless
 
@@ -10,8 +10,9 @@ install: .venv/.installed
 demo: .venv/.installed
 	.venv/bin/sos-ray demo
 
-test: .venv/.installed-dev .venv/readers/.installed
-	.venv/bin/python -m pytest $(TESTS)
+# Two files at a time. A thread that spins while it waits would then take the other's core.
+test: .venv/.installed-dev .venv/readers/.installed .venv/label-studio/.installed
+	OMP_WAIT_POLICY=PASSIVE .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/.installed-dev
 	.venv/bin/ruff check .
@@ -34,11 +35,11 @@ lint: .venv/.installed-dev
 	$(HEADLESS)
 	touch $@ .venv/.installed
 
-# Other people's readers of our exports. Their pins clash with ours, so they have an environment of
-# their own, which borrows the large packages of the main one.
-.venv/readers/.installed: tests/readers.txt | .venv/.installed-dev
-	.venv/bin/python -m venv .venv/readers
+# Other people's readers of our exports. Their pins clash with ours and with each other's, so they
+# have environments of their own, which borrow the large packages of the main one.
+.venv/%/.installed: tests/%.txt | .venv/.installed-dev
+	.venv/bin/python -m venv --without-pip .venv/$*
 	.venv/bin/python -c 'import site; print(site.getsitepackages()[0])' > \
-		"$$(.venv/readers/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
-	.venv/readers/bin/python -m pip install --quiet --disable-pip-version-check -r tests/readers.txt
+		"$$(.venv/$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
+	.venv/$*/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r $<
 	touch $@

@@ -11,6 +11,7 @@ from .stages.label import label as label
 from .stages.merge import merge as merge
 from .stages.predict import predict as predict
 from .stages.report import write_report as write_report
+from .stages.review import review as review
 from .stages.status import status as status
 from .stages.study import study as study
 from .stages.train import train as train

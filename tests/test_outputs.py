@@ -86,7 +86,7 @@ def test_foreign_files_stay_intact(command, seed, released, tmp_path_factory, mo
         ("demo", "overlays/coins.png"),
         ("demo", "report/index.html"),
         (COMMANDS["yolo"], "images/coffee.jpg"),
-        (COMMANDS["report"], "assets/histograms.svg"),
+        (COMMANDS["report"], "index.html"),
     ],
 )
 def test_a_refusal_comes_before_the_work(command, name, released, monkeypatch):

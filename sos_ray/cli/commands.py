@@ -237,25 +237,72 @@ def evaluate(
 
 
 @app.command()
-def report(
-    run: Masks,
-    out: OutFolder,
+def review(
+    run: RunFolder,
     annotations: Originals = None,
-    find: Find = None,
+    find: Annotated[
+        str | None,
+        Option(metavar="objects|classes|both", help="Default: your classes, once you name one."),
+    ] = None,
     known: Known = None,
-    images: Annotated[
-        str | None, Option(metavar="DIR", help="The images: for results, or if they have moved.")
+    out: Annotated[str, Option(metavar="FILE", help="The page's merged file.")] = "merged.json",
+    port: Annotated[
+        int, Option(metavar="N", help="Default: any free one.", show_default=False)
+    ] = 0,
+    images: Annotated[str | None, Option(metavar="DIR", help="If they have moved.")] = None,
+    before: Annotated[
+        str | None, Option(metavar="FILE", help="In place of the page: what `export` wrote...")
+    ] = None,
+    after: Annotated[
+        str | None, Option(metavar="FILE", help="...and what an editor made of it.")
     ] = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
-    """Write a page that shows a run's labels."""
+    """Confirm, name and reject masks in the browser. `merge` obeys, and learns from it."""
+
+    def stage() -> dict[str, Any]:
+        values = _settings("merge", config, changes, find=find, known=known)
+        return sos_ray.review(
+            run,
+            annotations,
+            before=before,
+            after=after,
+            images=images,
+            out=out,
+            port=port,
+            **values,
+        )
+
+    execute(stage, as_json)
+
+
+@app.command()
+def report(
+    run: Annotated[
+        str, Argument(metavar="RUN|FILE", help="A run, a merged file, or `predict`'s results.")
+    ],
+    out: OutFolder,
+    annotations: Originals = None,
+    truth: Annotated[
+        str | None, Option(metavar="FILE", help="The true objects, to show hits and misses.")
+    ] = None,
+    find: Find = None,
+    known: Known = None,
+    images: Annotated[
+        str | None, Option(metavar="DIR", help="The images: for a file, or if they have moved.")
+    ] = None,
+    config: Config = None,
+    changes: Changes = None,
+    as_json: Json = False,
+) -> None:
+    """Write a page that shows a run, a merged file or a model's results."""
 
     def stage() -> dict[str, Any]:
         values = _settings("report", config, changes)
         merge = _merge_settings(config, changes, find=find, known=known)
-        return sos_ray.write_report(run, out, annotations, images, merge, **values)
+        return sos_ray.write_report(run, out, annotations, images, merge, truth, **values)
 
     execute(stage, as_json)
 

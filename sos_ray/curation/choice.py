@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,11 @@ from sos_ray.errors import InputError
 from sos_ray.formats.coco import Annotation
 from sos_ray.table import MaskTable
 
+if TYPE_CHECKING:
+    from sos_ray.curation.correction import Correction
+
 _PAPER_LIMIT = 10
+_UNRANKED_OBJECTNESS = 0.65
 _RANKED_OVERLAP = 0.3
 _AS_PUBLISHED = ("paper", "authors")
 
@@ -47,18 +51,40 @@ class Rules:
         return Rules(limit, overlap, settings.min_objectness, levels, clean)
 
 
+@dataclass(frozen=True)
+class Ranking:
+    """What says how likely a mask is to be an object."""
+
+    ranker: Ranker | None = None
+    correction: "Correction | None" = None  # from a person's verdicts
+
+    def ranks(self, found: MaskTable) -> bool:
+        """Where it does not, the masks keep their own order and scores."""
+        return found.source == "detector" or bool(self.ranker and found.features is not None)
+
+    def objectness(self, found: MaskTable) -> np.ndarray:
+        values = found.scores  # a detector's is an objectness already
+        if not self.ranks(found):
+            values = np.full(len(found), _UNRANKED_OBJECTNESS)
+        elif self.ranker and found.features is not None and len(found):
+            values = self.ranker.objectness(found)
+        return self.correction(found, values) if self.correction else values
+
+
 def choose(
     found: MaskTable,
     originals: Sequence[Annotation],
     rules: Rules,
-    ranker: Ranker | None,
+    ranking: Ranking,
     dropped: Counter[str],
 ) -> MaskTable:
     """The masks to keep, best first. With a ranker, their score becomes its objectness."""
-    if ranker and found.features is not None and len(found):
-        return _best_objects(found, ranker.objectness(found), originals, rules, dropped)
-    if found.source == "detector":  # whose score is an objectness already
-        return _best_objects(found, found.scores, originals, rules, dropped)
+    if ranking.ranks(found):
+        return _best_objects(found, ranking.objectness(found), originals, rules, dropped)
+    if ranking.correction:
+        likely = np.flatnonzero(ranking.objectness(found) >= rules.min_objectness)
+        dropped["low_objectness"] += len(found) - len(likely)
+        found = found.take(likely)
     if rules.levels:
         at_level = np.flatnonzero((found.levels > 0) == (rules.levels == "parts"))
         dropped["level"] += len(found) - len(at_level)

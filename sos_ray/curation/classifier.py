@@ -53,18 +53,19 @@ class Lesson:
     numbers: np.ndarray  # from `describe`
     classes: np.ndarray  # (masks,): the index of the class of the object that each overlaps most
     shares: np.ndarray  # (masks,): 1 for a mask that is that object, down to 0 for one that is not
+    weights: np.ndarray  # (masks,): 1 for one that a person has seen
 
     def take(self, chosen: np.ndarray) -> "Lesson":
-        return Lesson(self.numbers[chosen], self.classes[chosen], self.shares[chosen])
+        return Lesson(*(column[chosen] for column in vars(self).values()))
 
     @staticmethod
     def joined(lessons: Sequence["Lesson"]) -> "Lesson":
-        parts = zip(*((each.numbers, each.classes, each.shares) for each in lessons), strict=True)
+        parts = zip(*(vars(each).values() for each in lessons), strict=True)
         return Lesson(*map(np.concatenate, parts))
 
 
 @dataclass(frozen=True)
-class _Kernel:
+class Kernel:
     """How alike a mask is to each of some masks of the examples: the landmarks."""
 
     means: np.ndarray
@@ -73,7 +74,7 @@ class _Kernel:
     landmarks: np.ndarray  # (landmarks, numbers), scaled
 
     @staticmethod
-    def of(numbers: np.ndarray, landmarks: np.ndarray) -> "_Kernel":
+    def of(numbers: np.ndarray, landmarks: np.ndarray) -> "Kernel":
         lengths = APPEARANCE_LENGTH, _SHAPE_NUMBERS
         weights = np.array([_APPEARANCE_WEIGHT, _SHAPE_WEIGHT, _FEATURE_WEIGHT], np.float32)
         weights = weights.repeat([*lengths, numbers.shape[1] - sum(lengths)])
@@ -82,7 +83,7 @@ class _Kernel:
         placed = ((landmarks - means) / spreads).clip(-_CLIP, _CLIP) * weights
         # So that two landmarks lie a distance of 1 apart, on average.
         weights /= (apart := np.sqrt(2 * placed.var(0).sum()).clip(1))
-        return _Kernel(means, weights / spreads, _CLIP * weights, placed / apart)
+        return Kernel(means, weights / spreads, _CLIP * weights, placed / apart)
 
     def placed(self, numbers: np.ndarray) -> np.ndarray:
         return ((numbers - self.means) * self.scales).clip(-self.limits, self.limits)
@@ -94,10 +95,15 @@ class _Kernel:
         exponents -= np.vecdot(self.landmarks, self.landmarks)
         return np.exp(exponents, out=exponents)
 
+    def whitening(self) -> np.ndarray:
+        """Nystroem's: it turns likenesses to the landmarks into a linear model's inputs."""
+        variances, axes = np.linalg.eigh(self(self.landmarks).astype(float))
+        return (axes / np.sqrt(variances.clip(1e-4))).astype(np.float32)
+
 
 @dataclass(frozen=True)
 class Classifier:
-    kernel: _Kernel
+    kernel: Kernel
     classes: np.ndarray  # the indices of those that it has seen
     slopes: np.ndarray  # (landmarks, classes), against the background
     offsets: np.ndarray
@@ -123,38 +129,38 @@ def _looks(placed: np.ndarray) -> np.ndarray:
 
 def look_alike_test(lesson: Lesson) -> Callable[[np.ndarray], np.ndarray]:
     """What tells, from `describe`'s numbers, the masks that are much like one of the objects."""
-    kernel = _Kernel.of(lesson.numbers, lesson.numbers)
+    kernel = Kernel.of(lesson.numbers, lesson.numbers)
     kernel = replace(kernel, landmarks=kernel.landmarks[lesson.shares > 0.5][:_MOST_MASKS])
     least = np.exp(-_LOOK_ALIKE_DISTANCE)
     return lambda numbers: kernel(kernel.placed(numbers)).max(1, initial=0) > least
 
 
-def fit(lesson: Lesson) -> Classifier | None:
+def fit(lessons: Sequence[Lesson]) -> Classifier | None:
     """None where no mask is an object."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    if not lesson.shares.any():
+    if not any(each.shares.any() for each in lessons):
         return None
+    lesson = Lesson.joined(lessons)
     # A class of few examples counts for more, or it would never be the likeliest.
     counts = np.bincount(lesson.classes, lesson.shares)
     rarity = np.sqrt(counts.max() / counts.clip(1)).clip(1, _MOST_CLASS_WEIGHT)[lesson.classes]
-    odds = 1 + (_OBJECT_ODDS * rarity - 1) * lesson.shares
+    odds = (1 + (_OBJECT_ODDS * rarity - 1) * lesson.shares) * np.sqrt(lesson.weights)
     order = np.argsort(np.random.default_rng(0).exponential(size=len(odds)) / odds)
-    kernel = _Kernel.of(lesson.numbers, lesson.numbers[order[:_LANDMARKS]])
+    kernel = Kernel.of(lesson.numbers, lesson.numbers[order[:_LANDMARKS]])
     chances = np.ones(len(odds))
     if len(odds) > _MOST_MASKS:
         chances = (odds * _MOST_MASKS / odds.sum()).clip(max=1)
     taken = np.flatnonzero(np.random.default_rng(1).random(len(odds)) < chances)
 
-    variances, axes = np.linalg.eigh(kernel(kernel.landmarks).astype(float))
-    whitening = (axes / np.sqrt(variances.clip(1e-4))).astype(np.float32)  # Nystroem's
+    whitening = kernel.whitening()
     inputs = kernel(placed := kernel.placed(lesson.numbers[taken])) @ whitening
     # Each mask is its class for its share, and background for the rest. So is a mask like no other.
-    shares, chances = lesson.shares[taken], chances[taken]
+    shares, worth = lesson.shares[taken], lesson.weights[taken] / chances[taken]
     inputs = np.vstack([inputs, inputs, np.zeros_like(inputs[:1])])
     targets = np.append(lesson.classes[taken], np.full(len(taken) + 1, -1))
-    weights = np.concatenate([shares * rarity[taken] / chances, (1 - shares) / chances, [1]])
+    weights = np.concatenate([shares * rarity[taken] * worth, (1 - shares) * worth, [1]])
     model = LogisticRegression(alpha=_L2_PENALTY, max_iter=200)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(inputs[weights > 0], targets[weights > 0], weights[weights > 0])

@@ -9,7 +9,6 @@ import numpy as np
 from sos_ray import masks
 from sos_ray.curation import choice
 from sos_ray.curation.classifier import Classifier, describe
-from sos_ray.curation.ranker import Ranker
 from sos_ray.formats.coco import Annotation
 from sos_ray.table import MaskTable
 
@@ -60,15 +59,20 @@ class Namer:
 
 
 def separate(rles: Sequence[masks.Rle], classes: np.ndarray, max_overlap: float) -> list[int]:
-    """Of masks in falling confidence, those that are not the same object as an earlier kept one.
+    """Of masks in falling confidence, those that are not the same object as an earlier kept one."""
+    return masks.without_clashes(clashes(rles, classes, max_overlap))
 
-    One that lies in another of its own class, or holds one, is the same object too.
+
+def clashes(rles: Sequence[masks.Rle], classes: np.ndarray, max_overlap: float) -> np.ndarray:
+    """(n, n) bool: the two are one object. So is a mask that lies in another of its own class.
+
+    None among `classes` stands for a mask that has none.
     """
     overlaps, areas = masks.iou(rles, rles), masks.areas(rles)
     shared = masks.intersections(overlaps, areas, areas)
     nested = shared > _PART_SHARE * np.minimum.outer(areas, areas)
-    alike = classes[:, None] == classes
-    return masks.without_clashes((overlaps > max_overlap) | (nested & alike))
+    alike = (classes[:, None] == classes) & np.not_equal(classes, None)  # type: ignore[call-overload]
+    return (overlaps > max_overlap) | (nested & alike)
 
 
 def beside_originals(
@@ -94,11 +98,11 @@ def with_unnamed(
     found: MaskTable,
     originals: Sequence[Annotation],
     rules: choice.Rules,
-    ranker: Ranker | None,
+    ranking: choice.Ranking,
     dropped: Counter[str],
 ) -> MaskTable:
     """`named`, and after them the other objects among `found`. The cap holds for those alone."""
-    others = choice.choose(found, originals, replace(rules, limit=len(found)), ranker, dropped)
+    others = choice.choose(found, originals, replace(rules, limit=len(found)), ranking, dropped)
     is_free = masks.iou(others.rles, named.rles).max(1, initial=0) <= rules.max_overlap
     free = np.flatnonzero(is_free & ~np.isin(others.ids, named.ids))
     dropped["cap"] += len(free[rules.limit :])

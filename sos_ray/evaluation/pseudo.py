@@ -22,6 +22,10 @@ class Counts:
 
     by_image: np.ndarray  # (images, 3)
     by_class: dict[str, np.ndarray]  # empty where no pseudo annotation has a class
+    pseudo: list[coco.Annotation]  # those that were counted
+    objects: list[coco.Annotation]  # of the truth, to be found
+    matches: np.ndarray  # for each of `pseudo`, an index into `objects`, or -1
+    true_ids: dict[int, int]  # of the images that were counted, by their id in the merged file
 
 
 def count(merged: coco.Dataset, truth: Truth, by_class: bool = True) -> Counts:
@@ -33,7 +37,9 @@ def count(merged: coco.Dataset, truth: Truth, by_class: bool = True) -> Counts:
     ours, theirs = _class_names(merged, truth.dataset)
     ours = ours if by_class else dict.fromkeys(ours, "")
     overlaps, claimed, true = [], list[str](), list[str]()
-    for image_id, true_id in _shared_images(merged, truth.dataset).items():
+    counted, objects = list[coco.Annotation](), list[coco.Annotation]()
+    true_ids = _shared_images(merged, truth.dataset)
+    for image_id, true_id in true_ids.items():
         pseudo, wanted = _to_match(merged, image_id, truth, true_id)
         pseudo.sort(key=lambda each: (not ours[each.category_id], -each.score))
         rows = np.array([ours[each.category_id] for each in pseudo], object)[:, None]
@@ -42,13 +48,17 @@ def count(merged: coco.Dataset, truth: Truth, by_class: bool = True) -> Counts:
         overlaps.append(truth.overlaps(rles, wanted) * ((rows == columns) | (rows == "")))
         claimed.extend(rows[:, 0])
         true.extend(columns)
+        counted += pseudo
+        objects += wanted
     neither = np.zeros(len(true), bool)
     pairs = Pairs.of(overlaps, _IOU)
-    hits = match(pairs, len(claimed), neither, neither[:, None], np.array([_IOU]))[:, 0, 0] >= 0
+    matches = match(pairs, len(claimed), neither, neither[:, None], np.array([_IOU]))[:, 0, 0]
+    hits = matches >= 0
     shapes = np.array([matrix.shape for matrix in overlaps])
     owners = np.repeat(np.arange(len(shapes)), shapes[:, 0])
     by_image = np.column_stack([shapes, np.bincount(owners[hits], minlength=len(shapes))])
-    return Counts(by_image, _by_class(claimed, true, hits) if any(claimed) else {})
+    classes = _by_class(claimed, true, hits) if any(claimed) else {}
+    return Counts(by_image, classes, counted, objects, matches, true_ids)
 
 
 def _class_names(merged: coco.Dataset, truth: coco.Dataset) -> tuple[dict[int, str], ...]:
@@ -111,7 +121,7 @@ def _not_annotated(
     return [each for index, each in enumerate(objects) if index not in taken]
 
 
-def rates(found: int, objects: int, hits: int) -> dict[str, float]:
+def rates(found: int, objects: float, hits: float) -> dict[str, float]:
     precision, recall = 100 * hits / max(found, 1), 100 * hits / max(objects, 1)
     return {"precision": precision, "recall": recall, "f1": harmonic_mean(precision, recall)}
 

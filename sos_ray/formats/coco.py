@@ -22,6 +22,7 @@ from sos_ray.formats import jsonio, shapes
 from sos_ray.storage import Location, Place
 
 PSEUDO_CATEGORY = "pseudo object"
+CONFIRMED = "confirmed_by_person"
 
 Id = int | str
 """An id as a file writes it. Within sos-ray, each stands as its `id_number`."""
@@ -78,6 +79,7 @@ class _AnnotationFields(msgspec.Struct, gc=False):
     bbox: list[float] | None = None
     segmentation: shapes.Written = None
     pseudo: bool | None = None
+    confirmed_by_person: bool | None = None
     score: float | None = None
     segments_info: Raw = _NOTHING
 
@@ -113,6 +115,16 @@ class Annotation(msgspec.Struct, gc=False):
     pseudo: bool
     score: float
     raw: Raw  # complete, mended JSON
+    confirmed: bool = False  # by a person, in a review
+
+    @staticmethod
+    def of(fields: dict[str, Any]) -> "Annotation":
+        """For one of our own making, which needs no mending, and has no id yet."""
+        return Annotation(
+            0, id_number(fields["image_id"]), id_number(fields["category_id"]), False,
+            fields["area"], tuple(fields["bbox"]), bool(fields["segmentation"]), fields["pseudo"],
+            fields["score"], Raw(msgspec.json.encode(fields)), CONFIRMED in fields,
+        )  # fmt: skip
 
     def segmentation(self) -> masks.Segmentation:
         return _SHAPE.decode(self.raw).segmentation
@@ -168,8 +180,9 @@ class Dataset:
         return next((c["id"] for c in self.categories if c["name"] == PSEUDO_CATEGORY), None)
 
     def is_original(self, annotation: Annotation) -> bool:
-        """Not a pseudo annotation, nor an unnamed one whose mark an editor has dropped."""
-        return not annotation.pseudo and annotation.category_id != self.pseudo_category
+        """Not from `merge`, nor an unnamed one whose mark an editor has dropped."""
+        is_marked = annotation.pseudo or annotation.confirmed
+        return not is_marked and annotation.category_id != self.pseudo_category
 
     def written_categories(self) -> list[dict[str, Any]]:
         return [c | {"id": self.category_ids.get(c["id"], c["id"])} for c in self.categories]
@@ -355,7 +368,7 @@ def _annotation(
     score = 1.0 if fields.score is None else fields.score
     return Annotation(
         id_number(fields.id or 0), record.id, category, crowd, area, tuple(box),
-        bool(segmentation), bool(fields.pseudo), score, raw,
+        bool(segmentation), bool(fields.pseudo), score, raw, bool(fields.confirmed_by_person),
     )  # fmt: skip
 
 

@@ -1,9 +1,10 @@
 """A user's annotated images, as examples of their classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from sos_ray import masks
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, images, jsonio, pool
 from sos_ray.storage import Location
@@ -18,6 +19,8 @@ class Example:
     objects: list[coco.Annotation]
     classes: list[str]  # of each object
     crowds: list[coco.Annotation]  # regions that are neither objects nor background
+    is_complete: bool = True  # whether all of its objects are among `objects`
+    wrong: Sequence[masks.Rle] = ()  # masks that a person has rejected
 
 
 @dataclass(frozen=True)

@@ -178,6 +178,14 @@ def read(file: Location, size: Size | None = None) -> Image.Image:
     return decode(read_bytes(file), size).image
 
 
+def read_unchanged(file: Location, size: Size | None, sha256: str | None) -> Image.Image:
+    """`sha256` is its digest when it was labeled, if that is known."""
+    data = read_bytes(file)
+    if sha256 not in (None, hashlib.sha256(data).hexdigest()):
+        raise ImageError("the file has changed since it was labeled")
+    return decode(data, size).image
+
+
 Source = Place | Image.Image | np.ndarray
 """A file, a Pillow image, or an array of shape (height, width) or (height, width, 3) in RGB."""
 

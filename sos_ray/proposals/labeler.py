@@ -83,13 +83,14 @@ class Labeler:
         """
         labels = self._candidates(images.from_source(image), name)
         found, rules, dropped = labels.table, self.rules, labels.dropped
+        ranking = choice.Ranking(self.ranker)
         if self.learned:
             namer = self.learned.namer
             kept = namer.choose(found, namer.guess(found), rules, dropped)
             if self.merge.find == "both":
-                kept = naming.with_unnamed(kept, found, [], rules, self.ranker, dropped)
+                kept = naming.with_unnamed(kept, found, [], rules, ranking, dropped)
         elif self.ranker:
-            kept = choice.choose(found, [], rules, self.ranker, dropped)
+            kept = choice.choose(found, [], rules, ranking, dropped)
         else:
             kept = choice.cleaned(found, rules)
         return replace(labels, table=kept)

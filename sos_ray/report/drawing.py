@@ -1,6 +1,7 @@
 """Masks as outlines, for the page and for overlay pictures."""
 
 import colorsys
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from sos_ray import masks
-from sos_ray.formats import images, polygons
+from sos_ray.formats import polygons
 
-PICTURE_SIDE = 640
+PICTURE_SIDE = 1024
 
 
 def colour(index: int) -> tuple[int, ...]:
@@ -18,16 +19,17 @@ def colour(index: int) -> tuple[int, ...]:
     return tuple(round(255 * v) for v in colorsys.hsv_to_rgb(index * 0.618 % 1, 0.85, 1))
 
 
-def path(rle: masks.Rle) -> str:
-    """An SVG path in the image's pixels, as fine as a picture of `PICTURE_SIDE` shows."""
-    step = max(1, max(rle["size"]) // (2 * PICTURE_SIDE))
-    pieces = polygons.pieces(rle, max(1, max(rle["size"]) / PICTURE_SIDE) * 0.75, step)
+def path(rle: masks.Rle, fineness: float | None = None) -> str:
+    """An SVG path in the image's pixels, of which it shows no detail under `fineness`."""
+    fineness = max(1, fineness or max(rle["size"]) / PICTURE_SIDE)
+    pieces = polygons.pieces(rle, fineness * 0.75, max(1, int(fineness / 2)))
     rings = (ring.ravel().tolist() for piece in pieces for ring in piece)
     return "".join(f"M{' '.join(map(str, ring))}Z" for ring in rings)
 
 
-def picture(image: Image.Image) -> Image.Image:
-    return images.fit(image, PICTURE_SIDE) if max(image.size) > PICTURE_SIDE else image
+def jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=88)
+    return file.getvalue()
 
 
 def overlay(

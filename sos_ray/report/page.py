@@ -1,45 +1,56 @@
-"""The report's page. Every text goes through the template's escaping."""
+"""The report's page. Every text goes through the template's escaping, or is read as JSON."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
-
-from sos_ray.report import drawing
+import numpy as np
 
 MARK = "<!doctype html>\n<!-- sos-ray report -->"
+ASSETS = Path(__file__).with_name("assets")
+
+_BARS = 20
 
 
-@dataclass(frozen=True)
-class Shape:
-    path: str  # in SVG's syntax
+class Chart(NamedTuple):
     title: str
-    area: float
-    score: float = 1.0
-    level: int = 0  # 0 for a whole, 1 for its parts, and so on
-    class_name: str | None = None
+    unit: str  # what the bars count
+    counts: list[int]
+    ticks: list[str]  # evenly spaced, from one end to the other
 
 
-@dataclass
-class Card:
-    name: str
-    size: tuple[int, int]
-    pseudo: list[Shape]
-    originals: list[Shape]
-    prompts: list[list[float]]
-    picture: str | None = None  # these two are addresses relative to the page
-    prior: str | None = None
-    problem: str | None = None  # why there is no picture
-    categories: list[str] = field(default_factory=list)
+def charts(scores: list[float], sizes: list[float], counts: list[int]) -> list[Chart]:
+    """`sizes` are percentages of the image, and `counts` are by image."""
+
+    def bars(values: Any, edges: np.ndarray) -> list[int]:
+        return np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0].tolist()
+
+    step = 1 + max(counts, default=0) // _BARS
+    lowest = np.arange(0, max([2, *counts]) + 1, step)
+    return [
+        Chart("Score", "masks", bars(scores, np.linspace(0, 1, _BARS + 1)), ["0", "0.5", "1"]),
+        Chart(
+            "Size, as a share of the image",
+            "masks",
+            bars(sizes, np.logspace(-2, 2, _BARS + 1)),
+            ["0.01%", "0.1%", "1%", "10%", "100%"],
+        ),
+        Chart(
+            "Masks in an image",
+            "images",
+            bars(counts, np.append(lowest, lowest[-1] + step)),
+            ["0", str(lowest[-1] + step - 1)],
+        ),
+    ]
 
 
-def render(cards: list[Card], **values: Any) -> bytes:
-    loader = jinja2.PackageLoader("sos_ray.report", "assets")
+def render(**values: Any) -> bytes:
     environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+        loader=jinja2.FileSystemLoader(ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
     )
-    levels = sorted({shape.level for card in cards for shape in card.pseudo})
-    order = {name: index for index, name in enumerate(values["classes"])}
-    template = environment.get_template("page.html")
-    text = template.render(cards=cards, levels=levels, order=order, colour=drawing.colour, **values)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    text = environment.get_template("report.html").render(**values)
     return (MARK + text).encode(errors="replace")

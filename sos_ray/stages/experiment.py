@@ -28,6 +28,7 @@ from sos_ray.storage import Location, Place
 from sos_ray.store import model as model_folder
 from sos_ray.store.manifest import Manifest
 from sos_ray.store.run import Run
+from sos_ray.store.verdicts import Verdicts
 
 log = logging.getLogger(__name__)
 
@@ -50,13 +51,17 @@ def run_folder(labels: Location, recipe: Recipe) -> Location:
     One that exists is found by its manifest, since other releases name the same labels otherwise.
     """
     own = labels / jsonio.fingerprint(recipe.manifest.identity())
-    files = labels.files(lambda part: part not in ("labels", "rankers", "damaged"))
-    names = sorted(file.name for file in files if file.name.endswith("/manifest.json"))
-    for file in sorted((labels / name for name in names), key=lambda file: file.parent != own):
+    for folder in sorted(_runs_in(labels), key=lambda folder: folder != own):
         with suppress(InputError):
-            if not Manifest.read(file).differences(recipe.manifest):
-                return file.parent
+            if not Manifest.read(folder / "manifest.json").differences(recipe.manifest):
+                return folder
     return own
+
+
+def _runs_in(labels: Location) -> list[Location]:
+    files = labels.files(lambda part: part not in ("labels", "rankers", "damaged", "verdicts"))
+    names = sorted(file.name for file in files if file.name.endswith("/manifest.json"))
+    return [(labels / name).parent for name in names]
 
 
 def _digest(place: Place | None) -> str | None:
@@ -104,8 +109,11 @@ class Experiment:
             "merge" in self.stages
             and settings.merge.find != "objects"
             and not self.data.annotations
+            and not any(Verdicts(each / "verdicts").names() for each in _runs_in(self.labels))
         ):
-            raise InputError(f"merge.find {settings.merge.find} needs data.annotations")
+            raise InputError(
+                f"merge.find {settings.merge.find} needs data.annotations, or verdicts"
+            )
         if "predict" in self.stages:
             pool.image_folder(str(self.data.test_images))
         if "evaluate" in self.stages:
@@ -180,7 +188,10 @@ class Experiment:
         rules, annotations = self.settings.merge, self.data.annotations
         if self.settings.method == "mask-rcnn":
             return self._once(self.merged, [_digest(annotations), rules.known], self._originals)
-        inputs = self._labels(), _digest(annotations), rules.identity()
+        verdicts = Run(self.folder).verdicts
+        for other in _runs_in(self.labels):  # so that other settings cost a person no work
+            verdicts.take_in(Verdicts(other / "verdicts"))
+        inputs = self._labels(), _digest(annotations), rules.identity(), *verdicts.names()
         return self._once(
             self.merged,
             inputs,

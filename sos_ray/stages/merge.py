@@ -16,13 +16,16 @@ from sos_ray.formats.classes import Category, ids_in
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import Summary, sources
 from sos_ray.stages.inputs import made_from
+from sos_ray.stages.judged import annotation_fields
 from sos_ray.stages.pairing import Pairing, pair
 from sos_ray.storage import Place
 from sos_ray.store.run import Run
+from sos_ray.store.verdicts import Sheet
 from sos_ray.table import NONE, MaskTable
 
 log = logging.getLogger(__name__)
 
+_DRAWN, _CONFIRMED = b'"pseudo":false', f'"{coco.CONFIRMED}":true'.encode()
 _NEARLY_ALL = 0.95  # of the images: in a fully annotated pool, too, a few have no object
 
 _CategoryIds = dict[str | None, coco.Id]
@@ -60,12 +63,14 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
     dropped: Counter[str] = Counter()
     with tempfile.TemporaryFile() as spool:
         # Shards come in any order. The file must not depend on that, so the masks wait on disk.
-        places, pseudo = {}, 0
+        places, pseudo, confirmed = {}, 0, 0
         for found in store.shards.masks(pairing.labeled):
             kept = pairing.select(found, dropped)
-            lines = _lines(kept, ids[found.image], category_ids)
+            sheet = pairing.decisions.sheets.get(found.image)
+            lines = _lines(kept, sheet, ids[found.image], category_ids)
             places[found.image] = spool.tell(), spool.write(lines)
-            pseudo += len(kept)
+            pseudo += len(kept) - lines.count(_DRAWN)
+            confirmed += lines.count(_CONFIRMED)
         first_id = dataset.next_id()
         in_order = (places[name] for name in sorted(places))
         coco.write(
@@ -84,9 +89,10 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
         "images": len(dataset.images) + len(ids) - len(pairing.ids),
         "originals": sum(not each.pseudo for each in dataset.annotations),
         "pseudo": pseudo,
+        "confirmed": confirmed or None,
         "pseudo_replaced": pairing.replaced or None,
         **(pairing.classes.summary() if pairing.classes else {}),
-        "ranker": pairing.ranker and pairing.ranker.origin,
+        "ranker": pairing.ranking.ranker and pairing.ranking.ranker.origin,
         "to_fit_a_ranker": pairing.to_fit,
         "dropped": dict(+dropped),
         "repairs": dict(dataset.repairs),
@@ -98,7 +104,9 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
 def _point_to_classes(pairing: Pairing, run: Run) -> None:
     annotated, labeled = len(pairing.annotated), len(pairing.labeled)
     segmenter = run.manifest.values["segmenter"]
-    if (
+    if pairing.find == "objects" and pairing.decisions.class_names():
+        log.warning("Your verdicts name classes. To name the other masks too: --find classes")
+    elif (
         pairing.find == "objects"
         and segmenter != "detector"
         and 0 < annotated < _NEARLY_ALL * labeled
@@ -109,7 +117,7 @@ def _point_to_classes(pairing: Pairing, run: Run) -> None:
             *(annotated, labeled),
         )
     steered = any(head.guide for head in pairing.labeled.values())
-    if pairing.classes and segmenter == "sam" and not steered:
+    if pairing.classes and pairing.annotated and segmenter == "sam" and not steered:
         log.info("No examples steered this run. To find more: label --examples FILE --search-again")
 
 
@@ -119,7 +127,8 @@ def _categories(
     """`detected` are the classes of a detector's results, which `dataset` may lack."""
     used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
     pairs = zip(dataset.categories, dataset.written_categories(), strict=True)
-    ids: _CategoryIds = {str(c["name"]): c["id"] for own, c in pairs if own["id"] in used}
+    ids: _CategoryIds = {str(c["name"]): c["id"] for c in dataset.written_categories()}
+    ids |= {str(c["name"]): c["id"] for own, c in pairs if own["id"] in used}
     if find == "classes":
         return dataset.written_categories(), ids
     if any(detected):
@@ -154,23 +163,12 @@ def _images(pairing: Pairing, ids: dict[str, coco.Id]) -> Iterator[dict[str, Any
             yield {"id": ids[name], "file_name": name, "width": head.width, "height": head.height}
 
 
-def _lines(found: MaskTable, image_id: coco.Id, category_ids: _CategoryIds) -> bytes:
+def _lines(
+    found: MaskTable, sheet: Sheet | None, image_id: coco.Id, category_ids: _CategoryIds
+) -> bytes:
     """One annotation a line, as yet without its id. A parent is given by its line."""
-    boxes, areas = found.boxes.tolist(), found.areas.tolist()
     classes = [None] * len(found) if found.class_names is None else found.class_names
-    annotations = [
-        {
-            "image_id": image_id,
-            "category_id": category_ids[classes[index]],
-            "iscrowd": 0,
-            "pseudo": True,
-            "score": score,
-            "area": areas[index],
-            "bbox": boxes[index],
-            "segmentation": found.rle(index),
-        }
-        for index, score in enumerate(found.scores.tolist())
-    ]
+    annotations = annotation_fields(found, sheet, image_id, [category_ids[c] for c in classes])
     if found.parents is not None:
         family = zip(found.levels.tolist(), found.parents.tolist(), strict=True)
         for annotation, (level, parent) in zip(annotations, family, strict=True):

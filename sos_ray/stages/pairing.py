@@ -1,29 +1,33 @@
-"""A run beside the original annotations, and the choice of its masks."""
+"""A run beside the original annotations and a person's verdicts, and the choice of its masks."""
 
 import logging
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from sos_ray.config import MergeSettings
-from sos_ray.curation import choice, fitting, naming
+from sos_ray.curation import choice, fitting, naming, obeying
 from sos_ray.curation.ranker import Ranker
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, images, jsonio, names, unreceipted
-from sos_ray.formats.classes import keep_known
+from sos_ray.formats.classes import keep_known, name_key
 from sos_ray.formats.examples import require_objects
 from sos_ray.outputs import OutputFile
+from sos_ray.stages import judged
 from sos_ray.stages.classes import Classes
 from sos_ray.stages.inputs import read_annotations
 from sos_ray.storage import Place
-from sos_ray.store.run import Progress, Run
+from sos_ray.store.run import Listing, Progress, Run
 from sos_ray.store.shards import Head
+from sos_ray.store.shelf import Shelf
+from sos_ray.store.verdicts import Decisions, Sheet, decided
 from sos_ray.table import MaskTable
 
 log = logging.getLogger(__name__)
 
 _FITTED_IMAGES = 1000
+_JUDGED_IMAGES = 1000  # the newest, which are learned from. All are obeyed
 
 
 @dataclass
@@ -32,40 +36,87 @@ class Pairing:
     labeled: dict[str, Head]  # the images whose masks can be used, by name
     ids: dict[str, int]  # of the images that the annotation file lists, by name
     failures: dict[str, str]
+    absent: set[str]  # of `failures`, the names that only the annotation file has
     rules: choice.Rules
-    find: str
     annotated: dict[str, int]  # of `ids`, the labeled images that have originals, of any class
-    ranker: Ranker | None = None
+    unknown_classes: set[str]  # the `name_key` of each class that `known` leaves out
+    replaced: int  # pseudo annotations of an earlier merge, in the annotation file
+    find: str = "objects"
+    decisions: Decisions = field(default_factory=Decisions)
+    ranking: choice.Ranking = field(default_factory=choice.Ranking)
     classes: Classes | None = None
-    replaced: int = 0  # pseudo annotations of an earlier merge, in the annotation file
     to_fit: str | None = None  # what more it takes to fit a ranker
 
     def originals_of(self, name: str) -> list[coco.Annotation]:
         return self.originals.by_image.get(self.ids.get(name), [])  # type: ignore[arg-type]
 
     def select(self, found: MaskTable, dropped: Counter[str]) -> MaskTable:
-        """The masks to keep, best first. Those of the user's classes come before the others."""
+        """The masks to keep: those of the verdicts, those of the user's classes, and the others."""
+        kept = self._choose(found, dropped)
+        if sheet := self.decisions.sheets.get(found.image):
+            stands = self._standing(sheet, found)
+            kept = obeying.obeyed(kept, sheet, stands, self.rules.max_overlap, dropped)
+        if self.classes and kept.class_names is not None:
+            self.classes.found.update(kept.class_names)
+        return kept
+
+    def _choose(self, found: MaskTable, dropped: Counter[str]) -> MaskTable:
         originals = self.originals_of(found.image)
         if self.classes is None:
-            return choice.choose(found, originals, self.rules, self.ranker, dropped)
+            return choice.choose(found, originals, self.rules, self.ranking, dropped)
         if self.find == "classes":
             return self.classes.select(found, originals, self.rules, dropped)
         named = self.classes.select(found, originals, self.rules, Counter())
-        return naming.with_unnamed(named, found, originals, self.rules, self.ranker, dropped)
+        return naming.with_unnamed(named, found, originals, self.rules, self.ranking, dropped)
+
+    def _standing(self, sheet: Sheet, found: MaskTable) -> MaskTable:
+        """Less the masks of objects that have been annotated since."""
+        wanted = [v for v in obeying.standing(sheet) if v.class_name or self.find != "classes"]
+        table, originals = (
+            obeying.as_table(sheet, wanted, found.source),
+            self.originals_of(found.image),
+        )
+        return table.take(
+            choice.novel(table, originals, obeying.SAME_OBJECT, len(table), Counter())
+        )
 
 
 def pair(run: Run, annotations: Place | None, settings: MergeSettings, remember: bool) -> Pairing:
     """With `remember`, a newly chosen ranker is stored in the run."""
-    dataset, listing = read_annotations(annotations), run.listing()
-    with_originals = {each.image_id for each in dataset.annotations if dataset.is_original(each)}
-    keep_known(dataset, settings.known)
+    if settings.find != "objects" and run.made_from:
+        raise InputError(f"find {settings.find} needs a run of `label`, and {run.title} is results")
+    pairing = matched(run, run.listing(), annotations, settings, settings.find != "objects")
+    if settings.find != "classes":
+        add_ranker(run, pairing, settings, remember)
+    decisions = decided(run.verdicts.actions(), pairing.labeled)
+    if decisions.unplaced:
+        log.warning(
+            "%d verdicts are on images that have changed, or are not labeled now. They are kept, "
+            "and not used",
+            decisions.unplaced,
+        )
+    pairing = with_verdicts(pairing, decisions)
     if settings.find != "objects":
-        _require_examples(run, dataset, settings)
+        _require_examples(run, pairing, settings)
+    return taught(pairing, Shelf(run.shards, pairing.labeled), settings)
+
+
+def matched(
+    run: Run,
+    listing: Listing,
+    annotations: Place | None,
+    settings: MergeSettings,
+    needs_vectors: bool,
+) -> Pairing:
+    """The run's images beside those of the annotations. Nothing is learned yet."""
+    dataset = read_annotations(annotations)
+    with_originals = {each.image_id for each in dataset.annotations if dataset.is_original(each)}
+    unknown = _class_keys(dataset) - _class_keys(keep_known(dataset, settings.known))
     progress = Progress.of(listing.entries, run.shards.heads())
     if progress.pending:  # which damage to a shard's index can also bring about
         run.shards.verify()
     failures = progress.failed | {entry.name: "not labeled yet" for entry in progress.pending}
-    ids, values = {}, run.manifest.values
+    ids, absent, values = {}, set(), run.manifest.values
     lists_all = values["segmenter"] != "detector"  # results leave out an image without any
     files = {entry.name: entry.id for entry in listing.entries if entry.stamp}
     for image_id, name in names.match(dataset.names, files, listing.folder).items():
@@ -73,8 +124,9 @@ def pair(run: Run, annotations: Place | None, settings: MergeSettings, remember:
         if not lists_all and isinstance(name, str) and not _is_surely(record, name, files[name]):
             continue
         if not isinstance(name, str):
-            if lists_all:
-                failures.setdefault(record.name, f"not in the run: {name}")
+            if lists_all and record.name not in failures:
+                failures[record.name] = f"not in the run: {name}"
+                absent.add(record.name)
             continue
         ids[name] = image_id
         if head := progress.labeled.get(name):
@@ -91,28 +143,76 @@ def pair(run: Run, annotations: Place | None, settings: MergeSettings, remember:
             f"none of the images of {dataset.source} is in the run {run.title}. "
             f"The first is {name}, {failures[name]}"
         )
-    if settings.find != "objects":
+    if needs_vectors:
         failures |= _drop_those_without_vectors(run, progress.labeled)
     anew = {image_id for name, image_id in ids.items() if name in progress.labeled}
     before = len(dataset.annotations)
-    dataset.annotations = [a for a in dataset.annotations if not (a.pseudo and a.image_id in anew)]
-    rules = choice.Rules.of(settings, values)
+    dataset.annotations = [
+        a for a in dataset.annotations if a.confirmed or not (a.pseudo and a.image_id in anew)
+    ]
     annotated = {name: i for name, i in ids.items() if i in with_originals and i in anew}
-    pairing = Pairing(dataset, progress.labeled, ids, failures, rules, settings.find, annotated)
-    pairing.replaced = before - len(dataset.annotations)
+    return Pairing(
+        dataset, progress.labeled, ids, failures, absent, choice.Rules.of(settings, values),
+        annotated, unknown, before - len(dataset.annotations),
+    )  # fmt: skip
+
+
+def _class_keys(dataset: coco.Dataset) -> set[str]:
+    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
+    return {name_key(each["name"]) for each in dataset.categories if each["id"] in used}
+
+
+def with_verdicts(pairing: Pairing, decisions: Decisions) -> Pairing:
+    """A copy that obeys them."""
+    dataset = judged.renamed(pairing.originals, decisions.new_names)
+    if pairing.unknown_classes:
+        without = partial(judged.without_classes, keys=pairing.unknown_classes)
+        decisions = replace(decisions, sheets={k: without(v) for k, v in decisions.sheets.items()})
+    # What an earlier merge wrote of these verdicts gives way to them as they are now.
+    anew = {pairing.ids.get(name) for name in decisions.sheets}
+    kept = [each for each in dataset.annotations if not (each.confirmed and each.image_id in anew)]
+    if replaced := len(dataset.annotations) - len(kept):
+        dataset = replace(dataset, annotations=kept)
+    dataset, decisions = judged.in_one_spelling(dataset, decisions)
+    replaced += pairing.replaced
+    return replace(pairing, originals=dataset, decisions=decisions, replaced=replaced)
+
+
+def taught(pairing: Pairing, shelf: Shelf, settings: MergeSettings) -> Pairing:
+    """A copy that has learned from the annotations and the verdicts what `settings` ask for."""
+    sheets = list(pairing.decisions.sheets.values())[-_JUDGED_IMAGES:]
+    pairing = replace(pairing, find=settings.find)
     if settings.find != "objects":
-        pairing.classes = Classes.learn(run, dataset, annotated, pairing.labeled, settings, rules)
-    if values["ranking.enabled"] and settings.find != "classes":
-        pairing.ranker = _ranker(run, pairing, settings, remember)
+        known = pairing.originals, pairing.annotated, sheets
+        pairing.classes = Classes.learn(shelf, *known, settings, pairing.rules)
+    if settings.find != "classes" and sheets:
+        from sos_ray.curation import correction
+
+        def ranked(found: MaskTable) -> correction.Ranked:
+            return found, pairing.ranking.objectness(found)
+
+        tables = shelf.tables(each.image for each in sheets)
+        said = [(each, ranked(tables[each.image])) for each in sheets]
+        learned = correction.fit(said, [*map(ranked, shelf.sample)])
+        pairing.ranking = replace(pairing.ranking, correction=learned)
     return pairing
 
 
-def _require_examples(run: Run, dataset: coco.Dataset, settings: MergeSettings) -> None:
-    if run.made_from:
-        raise InputError(f"find {settings.find} needs a run of `label`, and {run.title} is results")
+def _require_examples(run: Run, pairing: Pairing, settings: MergeSettings) -> None:
+    dataset = pairing.originals
+    if pairing.decisions.class_names():
+        return
     if not dataset.source:
-        raise InputError(f"find {settings.find} learns from your annotations: add --annotations")
+        raise InputError(
+            f"find {settings.find} learns from your annotations or verdicts: add --annotations, "
+            "or name some masks in `sos-ray review`"
+        )
     require_objects(dataset)
+    if not any(any(map(dataset.is_original, pairing.originals_of(n))) for n in pairing.annotated):
+        raise InputError(
+            f"no annotated image of {dataset.source} is labeled in {run.title}, so there is "
+            "nothing to learn from. They must be in the folder that `label` is given"
+        )
 
 
 def _drop_those_without_vectors(run: Run, labeled: dict[str, Head]) -> dict[str, str]:
@@ -133,6 +233,11 @@ def _is_surely(record: coco.ImageRecord, name: str, image_id: int) -> bool:
     return (
         record.id == image_id or names.ends_with(record.name, name) or names.is_foreign(record.name)
     )
+
+
+def add_ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bool) -> None:
+    if run.manifest.values["ranking.enabled"]:
+        pairing.ranking = choice.Ranking(_ranker(run, pairing, settings, remember))
 
 
 def _ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bool) -> Ranker:

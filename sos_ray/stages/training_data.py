@@ -59,8 +59,11 @@ class TrainingData:
 
     def has_named_pseudo_annotations(self) -> bool:
         """As `merge --find classes` writes them."""
-        unnamed = self.dataset.pseudo_category
-        return any(a.pseudo and a.category_id != unnamed for a in self.dataset.annotations)
+        dataset = self.dataset
+        made = [each for each in dataset.annotations if each.pseudo]
+        named = [each for each in made if each.category_id != dataset.pseudo_category]
+        # A few masks that a person named, among many unnamed ones, are no such file.
+        return 0 < len(named) == len(made) or any(not each.confirmed for each in named)
 
     def with_classes(self) -> "TrainingData":
         """Those that have an object, in the file's order."""

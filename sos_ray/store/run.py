@@ -10,6 +10,7 @@ from sos_ray.formats.pool import Entry
 from sos_ray.storage import Location, Place
 from sos_ray.store.manifest import FORMAT_VERSION, Manifest
 from sos_ray.store.shards import Head, Shards
+from sos_ray.store.verdicts import Verdicts
 
 
 class Listing(msgspec.Struct):
@@ -63,6 +64,7 @@ class Run:
             raise InputError(f"{file} is not the manifest of a run")
         self.shards = Shards(self.folder / "labels", values["segmenter"], values["ranking.enabled"])
         self.rankers = self.folder / "rankers"
+        self.verdicts = Verdicts(self.folder / "verdicts")
         # For a run that stands for a file of results: that file, and its image ids that are text.
         self.made_from: list[Location] = []
         self.text_ids: dict[int, str] = {}
@@ -107,7 +109,7 @@ class Run:
     def parts(self) -> list[Location]:
         """The files and folders that make up the run."""
         files = self.folder / "manifest.json", self.folder / "pool.json"
-        return [*files, self.shards.folder, self.rankers, *self.made_from]
+        return [*files, self.shards.folder, self.rankers, self.verdicts.folder, *self.made_from]
 
     def listing(self) -> Listing:
         file = self.folder / "pool.json"

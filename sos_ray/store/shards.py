@@ -13,6 +13,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -29,6 +30,10 @@ from sos_ray.table import MaskTable
 log = logging.getLogger(__name__)
 
 ROWS_PER_SHARD = 2000
+ROWS_PER_BLOCK = 50
+"""A row group is one such block, or several where the rows are small."""
+
+_GROUP_BYTES = 4_000_000
 _ROWS_AT_ONCE = 200
 _SMALL_SHARDS = 8  # more than this many are joined
 _ABANDONED_AFTER_NS = 24 * 3600 * 10**9
@@ -76,7 +81,10 @@ class Shards:
         options = {"compression": "zstd", "write_statistics": ["file_name"]}
         # A dictionary only slows the reading of masks, ids and vectors, which hardly ever recur.
         options["use_dictionary"] = ["precision", "source", "appearance_model", "guide"]
-        parquet.write_table(table, stream, write_page_checksum=True, **options)
+        blocks = max(1, _GROUP_BYTES * len(table) // (ROWS_PER_BLOCK * table.nbytes))
+        parquet.write_table(
+            table, stream, blocks * ROWS_PER_BLOCK, write_page_checksum=True, **options
+        )
         data = stream.getvalue()
         name = f"{generation:06d}-{uuid.uuid4().hex}-{zlib.crc32(data):08x}.parquet"
         (self.folder / name).write(data)
@@ -204,6 +212,30 @@ class Shards:
         """The masks of the labeled images in `wanted`, in no set order."""
         for table in self.tables(wanted, row_format.TABLE_COLUMNS):
             yield from row_format.mask_tables(table)
+
+    def few_masks(self, wanted: dict[str, Head]) -> Iterator[MaskTable]:
+        """As `masks`, but it reads just their row groups, and so checks just those."""
+        for shard, names in _by_shard(wanted).items():
+            own = {name: wanted[name] for name in names}
+            try:
+                table = (self.folder / shard).read_with(partial(self._some_rows, own))
+                tables = list(row_format.mask_tables(table))
+            except (pa.ArrowException, OSError, ValueError, LookupError):
+                tables = []
+            # The shard may have been compacted, or be damaged. Reading all of it tells which.
+            yield from tables if {each.image for each in tables} == own.keys() else self.masks(own)
+
+    def _some_rows(self, wanted: dict[str, Head], file: pa.NativeFile) -> pa.Table:
+        shard = parquet.ParquetFile(file, page_checksum_verification=True)
+        indices, start, parts = [head.index for head in wanted.values()], 0, []
+        for group in range(shard.num_row_groups):
+            stop = start + shard.metadata.row_group(group).num_rows
+            if own := [index - start for index in indices if start <= index < stop]:
+                table = shard.read_row_group(group, row_format.TABLE_COLUMNS, use_threads=False)
+                table.validate(full=True)
+                parts.append(self._migrated(shard, table, row_format.TABLE_COLUMNS).take(own))
+            start = stop
+        return pa.concat_tables(parts)
 
     def _in_current_format(self, table: pa.Table) -> pa.Table:
         if "id" in table.schema.field("masks").type.value_type.names:

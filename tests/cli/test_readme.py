@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 import sos_ray
 from benchmarks.common import subset
-from tests.support.tools import ROOT, load, shared
+from tests.support.tools import ROOT, load, pictures_of, shared
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -49,7 +49,7 @@ def follow(page, folder):
 def test_a_newcomer_finds_their_own_classes(truth, tmp_path):
     images = len(load(truth)["images"])
     follow("README.md", tmp_path)
-    assert (tmp_path / "report/index.html").read_text().count("<figure") == images
+    assert len(pictures_of(tmp_path / "report")) == images
     score = sos_ray.score(tmp_path / "merged.json", truth)
     assert score["f1"] > 85 and [*score["classes"]] == ["date", "fig", "hazelnut"]
     results = load(tmp_path / "results.json")

@@ -1,4 +1,7 @@
-"""Ultralytics' loader and Datumaro's importer, which CVAT uses, read every label of an export."""
+"""Ultralytics' loader and Datumaro's importer, which CVAT uses, read every label of an export.
+
+Label Studio's converter takes one there and back.
+"""
 
 import json
 import os
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 
 import sos_ray
+from sos_ray import masks
 from tests.support.tools import (
     ROOT,
     annotation,
@@ -17,6 +21,7 @@ from tests.support.tools import (
     dataset,
     loopback_only,
     make_pool,
+    make_run,
     picture,
     program,
     save,
@@ -28,7 +33,10 @@ NAMES = ["images/a.jpg", "images/b/images/c.png", "d.jfif", "e é.jpe", "deep.pn
 
 
 def read(reader, file, home):
-    command = [program(ROOT / ".venv/readers/bin/python"), "-P", ROOT / "tests/support/readers.py"]
+    python = (
+        ROOT / ".venv" / ("label-studio" if reader == "label_studio" else "readers") / "bin/python"
+    )
+    command = [program(python), "-P", ROOT / "tests/support/readers.py"]
     env = {"PATH": os.environ["PATH"], "HOME": str(home), "YOLO_OFFLINE": "true"}
     done = subprocess.run(
         [*loopback_only(), *command, reader, file], env=env, capture_output=True, cwd=home
@@ -68,3 +76,21 @@ def test_datumaro_finds_every_label(merged, tmp_path):
     sos_ray.export(merged, file := tmp_path / "set/annotations/instances_default.json")
     (tmp_path / "set/images/default").mkdir(parents=True)
     assert list(read("datumaro", file, tmp_path).values()) == [["no", "pseudo object"]] * len(NAMES)
+
+
+def test_corrections_come_back_through_label_studios_converter(tmp_path):
+    pool = make_pool(tmp_path / "pool", ["a é.png", "day 2/b.png", "empty.png"])
+    y, x = np.mgrid[:48, :64]
+    ring = masks.encode((abs(np.hypot(x - 45, y - 30) - 9) < 4) & (x < 60))
+    split = masks.union([box(2, 30, 10, 10), box(14, 30, 10, 10)])
+    shapes = [box(2, 2, 10, 10), box(20, 2, 10, 10), ring, split]
+    run = make_run(tmp_path / "run", pool, {"a é.png": shapes, "day 2/b.png": shapes})
+    sos_ray.merge(run, merged := tmp_path / "merged.json")
+    sos_ray.export(merged, before := tmp_path / "before.json")
+    for after in read("label_studio", before, tmp_path):
+        shutil.rmtree(run / "verdicts", ignore_errors=True)
+        summary = sos_ray.review(run, before=before, after=tmp_path / after)
+        counts = [summary[key] for key in ("images", "deleted", "renamed", "reshaped", "added")]
+        assert counts == [3, 1, 1, 0, 0] and not summary["failures"]
+        summary = sos_ray.merge(run, merged)
+        assert (summary["pseudo"], summary["confirmed"]) == (7, 1)

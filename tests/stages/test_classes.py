@@ -12,7 +12,17 @@ from sos_ray.errors import InputError
 from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from tests.support.orchard import CLASSES, SIZE, Orchard, scene
-from tests.support.tools import SEEDS, box, cli, dataset, load, make_pool, make_run, save
+from tests.support.tools import (
+    SEEDS,
+    box,
+    cli,
+    dataset,
+    load,
+    make_pool,
+    make_run,
+    pictures_of,
+    save,
+)
 
 
 @pytest.fixture
@@ -131,8 +141,9 @@ def test_the_names_reach_the_terminal_the_report_and_the_exports(orchard):
     lines = cli("merge", *common, out / "merged.json").stdout.splitlines()
     assert any(line.split()[:6] == ["<plum>", "30", "18", "100", "100", "100"] for line in lines)
     assert cli("report", *common, out / "report").exit_code == 0
-    page = (out / "report/index.html").read_text()
-    assert page.count("6 &lt;plum&gt;</span>") == 5 and "<plum>" not in page
+    shapes = [shape for each in pictures_of(out / "report") for shape in each["shapes"]]
+    assert sum((s["kind"], s["class_name"]) == ("pseudo", "<plum>") for s in shapes) == 30
+    assert "<plum>" not in (out / "report/index.html").read_text()
     sos_ray.export(out / "merged.json", out / "yolo", orchard.pool, format="yolo")
     kinds = [line[0] for line in (out / "yolo/labels/007.txt").read_text().splitlines()]
     assert sorted(kinds) == [*"0" * 6, *"1" * 6, *"2" * 6]

@@ -4,7 +4,7 @@ import pytest
 
 import sos_ray
 from sos_ray import masks
-from tests.support.tools import annotation, box, cli, dataset, load, make_pool, save
+from tests.support.tools import annotation, box, cli, dataset, load, make_pool, pictures_of, save
 
 OWN, NEW, WEAK = [4, 4, 20, 20], [40, 20, 10, 10], [2, 36, 8, 8]
 
@@ -50,8 +50,18 @@ def test_report(results, tmp_path):
     done = cli(*words)
     assert done.exit_code == 2 and "--images" in done.stderr
     assert cli(*words, "--images", tmp_path / "pool").exit_code == 0
-    page = (tmp_path / "report/index.html").read_text()
-    assert page.count('data-score="') == 2 and "results.json" in page and ".jpg" in page
+    (shown,) = pictures_of(tmp_path / "report")
+    assert [each["score"] for each in shown["shapes"]] == [0.9, 0.8] and ".jpg" in shown["picture"]
+
+
+def test_report_with_a_truth_shows_the_misses_of_an_image_without_results(results, tmp_path):
+    objects = [annotation(1, box(*OWN), 2), annotation(2, box(*NEW), 1, 2)]
+    truth = save(tmp_path / "truth.json", dataset(objects, ["empty.png", "a.png"]))
+    words = "report", results, "--out", tmp_path / "report", "--images", tmp_path / "pool"
+    for known, kinds in (("all", ["hit", "mistake"]), ("person", ["mistake", "mistake"])):
+        assert cli(*words, "--truth", truth, "--known", known).exit_code == 0
+        shown = [[s["kind"] for s in each["shapes"]] for each in pictures_of(tmp_path / "report")]
+        assert shown == [kinds, ["miss"]]
 
 
 def test_the_results_are_not_written_over(results):

@@ -35,8 +35,8 @@ class Orchard:
         self.folder, self.names = folder, [f"{n:03d}.png" for n in range(count)]
         found, self.objects = zip(*(scenes or map(scene, range(count))), strict=True)
         self.pool = make_pool(folder / "pool", self.names, SIZE)
-        found = dict(zip(self.names, found, strict=True))
-        self.run = make_run(folder / "run", self.pool, found, **settings)
+        self.found = dict(zip(self.names, found, strict=True))
+        self.run = make_run(folder / "run", self.pool, self.found, **settings)
         self.truth = self.annotations(count, "truth.json")
 
     def annotations(self, count, name="mine.json", change=lambda objects: objects):

@@ -1,7 +1,9 @@
 """Other people's readers of our exports. It runs in their environment: see the Makefile."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 
 def ultralytics(description):
@@ -31,6 +33,27 @@ def datumaro(file):
         item.id: sorted({a.id: titles[a.label].name for a in item.annotations}.values())
         for item in dataset
     }
+
+
+def label_studio(file):
+    """There and back, by Label Studio's converter. On the way, two polygons are edited."""
+    from label_studio_sdk.converter import Converter
+    from label_studio_sdk.converter.main import main
+
+    sys.argv = ["label-studio-converter", "import", "coco", "-i", file, "-o", "tasks.json"]
+    sys.argv += ["--image-root-url", "/data/local-files/?d=pool"]
+    main()
+    tasks = json.loads(Path("tasks.json").read_text())
+    regions = max((each["annotations"][0]["result"] for each in tasks), key=len)
+    polygons = [each for each in regions if each["type"] == "polygonlabels"]
+    regions.remove(polygons[0])
+    polygons[1]["value"]["polygonlabels"] = ["cup"]
+    Path("tasks.json").write_text(json.dumps([t | {"id": n} for n, t in enumerate(tasks)]))
+    os.environ["LOCAL_FILES_DOCUMENT_ROOT"] = os.getcwd()
+    for copies in (False, True):
+        converter = Converter("tasks.label_config.xml", ".", download_resources=copies)
+        converter.convert_to_coco("tasks.json", f"copies-{copies}", is_dir=False)
+    return [f"copies-{copies}/result.json" for copies in (False, True)]
 
 
 if __name__ == "__main__":

@@ -188,3 +188,9 @@ def labels_of(run):
         name: [(m.rle, m.score, m.features, np.asarray(m.appearance).tolist()) for m in table]
         for name, table in tables_of(run).items()
     }
+
+
+def pictures_of(report):
+    """What the report in this folder shows."""
+    text = (report / "index.html").read_text().partition('type="application/json">')[2]
+    return json.loads(text.partition("</script>")[0])

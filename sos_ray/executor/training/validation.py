@@ -1,6 +1,5 @@
 """Measuring the model in training, and drawing what it finds. The workers share the images."""
 
-import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,7 +17,6 @@ from sos_ray.models.trainable import Trainee
 from sos_ray.report import drawing
 from sos_ray.table import MaskTable
 
-_PICTURE_SIDE = 1024
 _SHOWN_SCORE = 0.5
 
 
@@ -67,9 +65,7 @@ def pictures(trainee: Trainee, job: Job) -> list[bytes]:
         for entry in job.shown:
             with suppress(ImageError):  # which is among the failures already
                 image = images.read(job.images / entry.name, entry.size)
-                found = predict(image := images.fit(image, _PICTURE_SIDE))
+                found = predict(image := images.fit(image, drawing.PICTURE_SIDE))
                 found = found.take((found.scores >= _SHOWN_SCORE).nonzero()[0])
-                picture = drawing.overlay(image, found.rles, found.class_names)
-                picture.save(file := io.BytesIO(), "JPEG", quality=90)
-                drawn.append(file.getvalue())
+                drawn.append(drawing.jpeg(drawing.overlay(image, found.rles, found.class_names)))
     return drawn
