@@ -1,6 +1,6 @@
 """Ultralytics' loader and Datumaro's importer, which CVAT uses, read every label of an export.
 
-Label Studio's converter takes one there and back.
+Datumaro and Label Studio's converter also take one there and back.
 """
 
 import json
@@ -78,7 +78,8 @@ def test_datumaro_finds_every_label(merged, tmp_path):
     assert list(read("datumaro", file, tmp_path).values()) == [["no", "pseudo object"]] * len(NAMES)
 
 
-def test_corrections_come_back_through_label_studios_converter(tmp_path):
+@pytest.mark.parametrize("editor", ["label_studio", "datumaro_and_back"])
+def test_corrections_come_back(editor, tmp_path):
     pool = make_pool(tmp_path / "pool", ["a é.png", "day 2/b.png", "empty.png"])
     y, x = np.mgrid[:48, :64]
     ring = masks.encode((abs(np.hypot(x - 45, y - 30) - 9) < 4) & (x < 60))
@@ -86,8 +87,9 @@ def test_corrections_come_back_through_label_studios_converter(tmp_path):
     shapes = [box(2, 2, 10, 10), box(20, 2, 10, 10), ring, split]
     run = make_run(tmp_path / "run", pool, {"a é.png": shapes, "day 2/b.png": shapes})
     sos_ray.merge(run, merged := tmp_path / "merged.json")
-    sos_ray.export(merged, before := tmp_path / "before.json")
-    for after in read("label_studio", before, tmp_path):
+    sos_ray.export(merged, before := tmp_path / "set/annotations/instances_default.json")
+    (tmp_path / "set/images/default").mkdir(parents=True)
+    for after in read(editor, before, tmp_path):
         shutil.rmtree(run / "verdicts", ignore_errors=True)
         summary = sos_ray.review(run, before=before, after=tmp_path / after)
         counts = [summary[key] for key in ("images", "deleted", "renamed", "reshaped", "added")]

@@ -8,6 +8,7 @@ import sys
 
 import psutil
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 from pycocotools.coco import COCO
 from skimage import data
@@ -16,6 +17,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sos_ray
 from sos_ray import masks
 from sos_ray.executor import session
+from sos_ray.storage import Location
+from sos_ray.store.run import Run
+from sos_ray.store.verdicts import Sheet
 from tests.support.tools import (
     RELEASED,
     annotation,
@@ -123,6 +127,14 @@ class TestOnOneRay:
         assert worked() == []
         assert worked("evaluate.known=voc") == ["evaluate"]
         assert worked("merge.max_per_image=1", "until=merge") == ["merge"]
+
+        # A verdict that was given in a run of other settings counts too.
+        own = Run(next(tmp_path.glob("labels/*")))
+        other = Run.start(Location.of(tmp_path / "labels/zz-other"), own.manifest)
+        sheet = Sheet.blank(NAMES[2], own.progress().labeled[NAMES[2]])
+        other.verdicts.add([replace(sheet, finished=True)])
+        assert worked("merge.max_per_image=1", "until=merge") == ["merge"]
+        assert 3 not in {each["image_id"] for each in load(tmp_path / "merged.json")["annotations"]}
 
         results = COCO(truth).loadRes(load(tmp_path / "results.json")).imgToAnns[2]
         direct = sos_ray.Detector.load(tmp_path / "model", min_score=0, max_detections=5)

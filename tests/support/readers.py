@@ -35,6 +35,20 @@ def datumaro(file):
     }
 
 
+def datumaro_and_back(file):
+    """On the way, one mask is deleted and one is renamed."""
+    import datumaro
+
+    dataset = datumaro.Dataset.import_from(file, "coco_instances")
+    item = max(dataset, key=lambda each: len(each.annotations))
+    first, second = sorted({each.id for each in item.annotations})[:2]
+    cup = dataset.categories()[datumaro.AnnotationType.label].add("cup")
+    kept = [each for each in item.annotations if each.id != first]
+    dataset.put(item.wrap(annotations=[a.wrap(label=cup) if a.id == second else a for a in kept]))
+    dataset.export("back", "coco_instances", reindex=True)
+    return ["back/annotations/instances_default.json"]
+
+
 def label_studio(file):
     """There and back, by Label Studio's converter. On the way, two polygons are edited."""
     from label_studio_sdk.converter import Converter
