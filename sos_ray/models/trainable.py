@@ -33,6 +33,7 @@ class Facts(NamedTuple):
     images: int = 1
     classes: int = 0  # where they are kept
     most_objects: int = 1  # in one image
+    large_object: float = 1  # the length of a large one, in short sides of its image
 
 
 class OneOff(NamedTuple):

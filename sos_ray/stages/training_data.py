@@ -20,6 +20,7 @@ from sos_ray.store.model import name_digests
 _ENOUGH_TO_HOLD_OUT = 40  # hand-annotated images
 _HELD_SHARE = 0.1
 _MOST_HELD = 200
+_LARGE_OBJECT = 0.9  # as a quantile
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,11 @@ class TrainingData:
         return Examples.pack(self.dataset, self.entries, self.has_crowds, labels)
 
     def facts(self) -> Facts:
-        counts = Counter(each.image_id for each in self._objects(self.entries))
-        return Facts(len(self.entries), len(self.classes), max(counts.values()))
+        objects, sizes = self._objects(self.entries), {e.id: e.size for e in self.entries}
+        counts = Counter(each.image_id for each in objects)
+        lengths = [max(a.box[2:]) / min(size) for a in objects if (size := sizes[a.image_id])]
+        large = float(np.quantile(lengths or [1], _LARGE_OBJECT))
+        return Facts(len(self.entries), len(self.classes), max(counts.values()), large)
 
     def summary(self) -> Summary:
         objects = self._objects(self.entries)

@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given, settings
 from torchvision.ops import roi_align
@@ -13,11 +14,15 @@ import sos_ray.models.mmdet  # noqa: F401  (before mmdet)
 from mmdet.models.roi_heads.mask_heads.fcn_mask_head import _do_paste_mask
 
 from sos_ray import masks
+from sos_ray.config import TrainSettings
+from sos_ray.models import trainable
+from sos_ray.models.examples import Instance
 from sos_ray.models.mmdet.graph import pasted
 from sos_ray.models.mmdet.small.backbone import STRIDES
 from sos_ray.models.mmdet.small.optimizer import Muon
 from sos_ray.models.mmdet.small.regions import RegionSampler
-from tests.support.tools import SEEDS
+from sos_ray.models.mmdet.small.samples import Shrink, flipped, windowed
+from tests.support.tools import SEEDS, box, picture
 
 
 @settings(max_examples=10)
@@ -59,3 +64,37 @@ def test_the_optimizer_goes_on_from_its_saved_state():
 
     first, saved = trained(3)
     assert trained(9, saved)[0] == trained(12)[0] < first / 2
+
+
+@settings(max_examples=20)
+@given(SEEDS)
+def test_a_window_keeps_pixels_tokens_boxes_and_masks_together(seed):
+    torch.manual_seed(seed)
+    size, rng = (320, 256), np.random.default_rng(seed)
+    boxes = [(*rng.integers(0, 200, 2), *rng.integers(8, 56, 2)) for _ in range(6)]
+    instances = [Instance(each, False, box(*each, size)) for each in boxes]
+    sample = flipped(Shrink(size)(picture(0, size), instances))
+    image = torch.from_numpy(sample["masks"].masks)[None].float()
+    part, pixels, tokens = windowed(sample, image, torch.nn.functional.avg_pool2d(image, 16), 130)
+    assert pixels.shape[2:] == (128, 128)
+    assert torch.equal(tokens, torch.nn.functional.avg_pool2d(pixels, 16))
+    shown = [each for each in pixels[0].numpy() if each.any()]
+    assert np.array_equal(part["masks"].masks, np.reshape(shown, (-1, 128, 128)))
+    around = masks.boxes([*map(masks.encode, shown)])
+    around[:, 2:] += around[:, :2]
+    assert part["boxes"][: len(shown)] * 128 == pytest.approx(around, abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_window_without_an_object_reaches_every_weight(monkeypatch):
+    """Or `DistributedDataParallel` would stop at the next step."""
+    rules = TrainSettings(preset="dinov2", short_side=256)
+    network = trainable.of(rules)
+    config = network.config_for(rules, trainable.Facts()) | {"window": 64}
+    trainee = network.build(config, torch.device("cpu"), None)
+    sample = trainee.transform(picture(), [Instance((0, 0, 4, 4), False, box(0, 0, 4, 4))])
+    monkeypatch.setattr(torch, "rand", lambda size: torch.full((size,) if size else (), 0.9))
+    losses = trainee.losses(trainee.model, [sample])
+    losses["loss"].backward()
+    assert losses["loss_bbox"] == 0 < losses["loss"] < 100
+    assert all(each.grad is not None for each in trainee.model.parameters() if each.requires_grad)

@@ -74,6 +74,8 @@ class Resize(torch.autograd.Function):
 class Graph(nn.Module):
     """`scale` bounds the long and the short side of the network's input."""
 
+    mask_bias = 0.0  # which is added to each pixel's logit
+
     def __init__(self, model: Any, scale: Sequence[int]) -> None:
         super().__init__()
         self.model, self.scale, self.rules = model, scale, model.test_cfg.rcnn
@@ -88,6 +90,10 @@ class Graph(nn.Module):
     def mask_regions(self, levels: Sequence[Tensor], boxes: Tensor) -> Tensor:
         raise NotImplementedError
 
+    def rescored(self, scores: Tensor, shapes: Tensor) -> Tensor:
+        """The final scores, once the masks are known."""
+        return scores
+
     def detect(self, pixels: Tensor) -> Detections:
         """For a `resized` image. The boxes are in its pixels."""
         levels, boxes, scores = self.candidates(pixels)
@@ -101,8 +107,12 @@ class Graph(nn.Module):
         asked, head = torch.cat([kept, some[:1]]), self.model.roi_head.mask_head
         logits = head(self.mask_regions(levels, boxes[asked]))
         own = torch.zeros_like(asked) if head.class_agnostic else labels[asked]
-        logits = logits[torch.arange(asked.shape[0], device=asked.device), own][:-1]
-        return Detections(boxes[kept], scores[kept], labels[kept], logits.sigmoid())
+        logits = logits[torch.arange(asked.shape[0], device=asked.device), own]
+        shapes = (logits + self.mask_bias).sigmoid()
+        scores = F.pad(self.rescored(scores[asked], shapes)[:-1], (0, 1), value=-1)
+        order = best(scores, _MOST_CANDIDATES)
+        order = order[scores[order] > self.rules.score_thr]
+        return Detections(boxes[asked[order]], scores[order], labels[asked[order]], shapes[order])
 
     def forward(self, image: Tensor) -> Detections:
         """For (height, width, 3) uint8 RGB of any size."""

@@ -57,6 +57,13 @@ class BoxedMasks(BitmapMasks):
         height, width = out_shape
         return self._gather(_nearest(self.height, height), _nearest(self.width, width))
 
+    def crop(self, bbox: np.ndarray) -> "BoxedMasks":
+        """To x1, y1, x2 and y2 within the image, in whole pixels."""
+        left, top, right, bottom = np.clip(bbox, 0, (self.width, self.height) * 2).astype(int)
+        return self._gather(
+            np.arange(top, max(bottom, top + 1)), np.arange(left, max(right, left + 1))
+        )
+
     def _gather(self, rows: np.ndarray, columns: np.ndarray) -> "BoxedMasks":
         """Each new row and column is a copy of the old one that the rising indices name."""
 

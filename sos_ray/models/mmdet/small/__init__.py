@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 _BLOCKS = 5, 8, 11
 _CHANNELS = 96
 _RATE = 2e-3  # for one image a step
+_LEAST_WINDOW = 448  # pixels: see `samples.windowed`
+_OBJECTS_A_WINDOW = 2  # large ones, side by side
 
 
 def _model(facts: Facts) -> dict[str, Any]:
@@ -67,6 +69,7 @@ def config_for(settings: TrainSettings, facts: Facts) -> NetworkConfig:
         "base_batch": settings.batch_size,
         "lr": _RATE * settings.batch_size**0.5,
         "cache_bytes": settings.cache_gb * 0.75e9,  # the rest is for the samples
+        "window": max(_LEAST_WINDOW, _OBJECTS_A_WINDOW * facts.large_object * min(scale)),
         "views": min(2 * facts.images, settings.steps * settings.batch_size),
     }
 

@@ -29,6 +29,8 @@ def input_pixels(image: Image.Image, scale: Sequence[int]) -> np.ndarray:
 
 
 class SmallGraph(Graph):
+    mask_bias = 0.4  # a head that is in doubt draws thin objects too thin
+
     @staticmethod
     def fits(model: Any) -> bool:
         return isinstance(model.backbone, FrozenDinov2)
@@ -49,3 +51,8 @@ class SmallGraph(Graph):
 
     def mask_regions(self, levels: Sequence[Tensor], boxes: Tensor) -> Tensor:
         return self.model.roi_head.mask_roi_extractor(levels, F.pad(boxes, (1, 0)))
+
+    def rescored(self, scores: Tensor, shapes: Tensor) -> Tensor:
+        """A vague mask is seldom a right one."""
+        inside = (shapes > 0.5).to(shapes.dtype)
+        return scores * (shapes * inside).sum((1, 2)) / inside.sum((1, 2)).clamp(min=1)

@@ -12,7 +12,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.ops import nms
+from torchvision.ops import generalized_box_iou_loss, nms
 
 from sos_ray.models.mmdet.graph import best
 from sos_ray.models.mmdet.small.backbone import STRIDES, conv_block
@@ -30,7 +30,7 @@ def fit_loss(logits: Tensor, fit: Tensor) -> Tensor:
 
 def box_loss(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     """For pairs of boxes, (n,) each: one less their generalised IoU, and their plain IoU."""
-    loss = 1 - bbox_overlaps(boxes, truth, "giou", is_aligned=True)
+    loss = generalized_box_iou_loss(boxes, truth)  # MMDetection's has no gradient for no boxes
     return loss, bbox_overlaps(boxes.detach(), truth, is_aligned=True)
 
 

@@ -20,6 +20,8 @@ from sos_ray.models.mmdet.small.graph import input_pixels
 
 _SIZE_JITTER = 0.2  # of the logarithm, either way
 _SHAPE_JITTER = 0.08
+_WINDOWS_TRIED = 3  # for one that holds an object
+_LEAST_SEEN = 0.3  # of an object's box. With less in the window, it is passed over like a crowd
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,53 @@ def jittered(image: Tensor) -> Tensor:
     return F.interpolate(image, sides.tolist(), mode="bilinear")
 
 
-def truth_for(sample: dict[str, Any], flipped: bool, image: Tensor) -> DetDataSample:
+def flipped(sample: dict[str, Any]) -> dict[str, Any]:
+    """Its objects, from right to left."""
+    boxes = sample["boxes"].copy()
+    boxes[:, [0, 2]] = 1 - boxes[:, [2, 0]]
+    return sample | {"boxes": boxes, "masks": sample["masks"].flip()}
+
+
+def windowed(
+    sample: dict[str, Any], image: Tensor, tokens: Tensor, side: float
+) -> tuple[dict[str, Any], Tensor, Tensor]:
+    """A random part, about `side` pixels each way, of an image that is larger.
+
+    A step costs what its pixels do, and a part full of small objects teaches as much as the whole.
+    """
+    size, cells = np.array(image.shape[:1:-1]), np.array(tokens.shape[:1:-1])
+    cell, boxes = size // cells, sample["boxes"] * np.tile(size, 2)
+    if ((lengths := np.minimum(cells, side // cell).astype(int)) == cells).all():
+        return sample, image, tokens
+    for _ in range(_WINDOWS_TRIED):
+        # Some are drawn past an edge and pushed back, or what lies there would seldom be seen.
+        starts = torch.rand(2).numpy() * (cells - lengths / 2 + 1) - lengths / 4
+        starts = starts.clip(0, cells - lengths).astype(int)
+        corners = np.concatenate([starts * cell, (starts + lengths) * cell])
+        moved = boxes - np.tile(corners[:2], 2)
+        within = moved.clip(0, np.tile(lengths * cell, 2))
+        shares = _areas(within) / _areas(moved).clip(1e-6)
+        if ((shares >= _LEAST_SEEN) & ~sample["crowds"]).any():
+            break
+    seen = shares > 0
+    part = {
+        "boxes": within[seen] / np.tile(lengths * cell, 2),
+        "labels": sample["labels"][seen],
+        "crowds": (sample["crowds"] | (shares < _LEAST_SEEN))[seen],
+        "masks": sample["masks"][seen].crop(corners),
+    }
+    (left, top, right, bottom), (x, y), (across, down) = corners, starts, lengths
+    return part, image[..., top:bottom, left:right], tokens[..., y : y + down, x : x + across]
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(1)
+
+
+def truth_for(sample: dict[str, Any], image: Tensor) -> DetDataSample:
     """The sample's objects, at the size of `image` and on its device."""
     (height, width), crowds = image.shape[2:], sample["crowds"]
-    boxes, masks = sample["boxes"].copy(), sample["masks"][~crowds].resize((height, width))
-    if flipped:
-        boxes[:, [0, 2]], masks = 1 - boxes[:, [2, 0]], masks.flip()
+    boxes, masks = sample["boxes"], sample["masks"][~crowds].resize((height, width))
     boxes = (boxes * (width, height, width, height)).astype(np.float32)
     objects, ignored, labels = (
         torch.from_numpy(each).to(image.device)

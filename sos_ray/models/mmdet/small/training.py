@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from sos_ray.compute.tensors import load_into, standardised
 from sos_ray.models.mmdet.inference import SmallDetector, built, scale_of
 from sos_ray.models.mmdet.small.optimizer import Muon
-from sos_ray.models.mmdet.small.samples import Shrink, jittered, truth_for
+from sos_ray.models.mmdet.small.samples import Shrink, flipped, jittered, truth_for, windowed
 from sos_ray.models.mmdet.training import ready_to_train
 from sos_ray.models.trainable import OneOff, Transform
 from sos_ray.table import MaskTable
@@ -42,11 +42,15 @@ class SmallTrainee:
         self._room = 0 if device.type == "cuda" else config["cache_bytes"]
 
     def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
-        (sample,), flipped = samples, bool(torch.rand(()) < 0.5)
+        (sample,), is_flipped = samples, bool(torch.rand(()) < 0.5)
         image = standardised(sample["pixels"], self.device)
-        image = image.flip(3) if flipped else image
-        tokens, image = self._tokens((sample["digest"], flipped), image), jittered(image)
-        terms = wrapped((image, tokens), [truth_for(sample, flipped, image)], mode="loss")
+        if is_flipped:
+            sample, image = flipped(sample), image.flip(3)
+        tokens = self._tokens((sample["digest"], is_flipped), image)
+        if self.device.type == "cpu":  # a GPU takes no longer for the whole
+            sample, image, tokens = windowed(sample, image, tokens, self.config["window"])
+        image, tokens = jittered(image), tokens.to(self.half or torch.float32)
+        terms = wrapped((image, tokens), [truth_for(sample, image)], mode="loss")
         return self.model.parse_losses(terms)[1]
 
     def _tokens(self, key: tuple[str, bool], image: Tensor) -> Tensor:
@@ -59,7 +63,7 @@ class SmallTrainee:
                 spent, count = self.one_off.spent + time.monotonic() - started, len(self._kept)
                 to_come = min(self.config["views"] - count, self._room // tokens.nbytes)
                 self.one_off = OneOff(spent, spent / count * to_come)
-        return tokens.to(self.half or torch.float32)
+        return tokens
 
     def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable]:
         return SmallDetector(self.model, self.config["test_pipeline"], names).table
