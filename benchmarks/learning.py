@@ -25,12 +25,13 @@ def measured(
 ) -> dict[str, Any]:
     """Train into `model`, and evaluate it on `truth` with the classes pooled."""
     training = command("train", labels, "--images", images, "--out", model, *flags)
-    sos_ray.predict(model, images, results := model / "results.json", truth)
+    predicted = sos_ray.predict(model, images, results := model / "results.json", truth)
     metrics = sos_ray.evaluate(results, truth, known=known)
     return (
         {"minutes": training.seconds / 60 if training.output["trained"] else "done before"}
         | {key: training.output[key] for key in ("images", "iterations", "short_side")}
         | {key: metrics[key] for key in ("ap", "ap50", "ar100")}
+        | {"seconds to predict an image": 1 / predicted["images_per_second"]}
     )
 
 

@@ -45,4 +45,4 @@ class Meter:
         """Images a second since the first result, which leaves out the start-up."""
         if self.first is None or self.last == self.first[0]:
             return None
-        return (self.done - self.first[1]) / (self.last - self.first[0])
+        return float(f"{(self.done - self.first[1]) / (self.last - self.first[0]):.4g}")

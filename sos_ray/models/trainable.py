@@ -34,6 +34,7 @@ class Facts(NamedTuple):
     classes: int = 0  # where they are kept
     most_objects: int = 1  # in one image
     large_object: float = 1  # the length of a large one, in short sides of its image
+    has_unnamed: bool = False  # pseudo annotations, which miss most objects and hold mistakes
 
 
 class OneOff(NamedTuple):

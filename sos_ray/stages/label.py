@@ -132,7 +132,7 @@ class _Filling:
             "processed": len(self.todo),
             "new_masks": self.masks,
             "vectors_added": self.described or None,
-            "images_per_second": rate and float(f"{rate:.4g}"),
+            "images_per_second": rate,
             "seconds": round(time.monotonic() - started, 1),
         }
 

@@ -35,6 +35,7 @@ def predict(
     entries = pool.list_pool(folder, dataset if annotations else None)
     failures = {entry.name: entry.problem for entry in entries if entry.problem}
     todo = [entry for entry in entries if not entry.problem]
+    pace: dict[str, float | None] = {"images_per_second": None}
 
     def detected() -> Iterator[tuple[coco.Id, MaskTable]]:
         build = partial(_build, file, settings)
@@ -46,11 +47,14 @@ def predict(
                 else:
                     record = dataset.images.get(row["image_id"])
                     yield record.written_id if record else row["image_id"], row["masks"]
+            pace["images_per_second"] = rows.meter.rate
 
+    detections = results.write(target, detected() if todo else (), ids_in(dataset, classes))
     return {
         "file": str(target),
         "images": len(entries),
-        "detections": results.write(target, detected() if todo else (), ids_in(dataset, classes)),
+        "detections": detections,
+        **pace,
         "failed": len(failures),
         "failures": failures,
     }

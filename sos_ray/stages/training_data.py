@@ -21,6 +21,7 @@ _ENOUGH_TO_HOLD_OUT = 40  # hand-annotated images
 _HELD_SHARE = 0.1
 _MOST_HELD = 200
 _LARGE_OBJECT = 0.9  # as a quantile
+_MANY_UNNAMED = 0.1  # of the objects
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ class TrainingData:
         counts = Counter(each.image_id for each in objects)
         lengths = [max(a.box[2:]) / min(size) for a in objects if (size := sizes[a.image_id])]
         large = float(np.quantile(lengths or [1], _LARGE_OBJECT))
-        return Facts(len(self.entries), len(self.classes), max(counts.values()), large)
+        unnamed = sum(each.category_id == self.dataset.pseudo_category for each in objects)
+        has_unnamed = unnamed >= _MANY_UNNAMED * len(objects)
+        return Facts(len(self.entries), len(self.classes), max(counts.values()), large, has_unnamed)
 
     def summary(self) -> Summary:
         objects = self._objects(self.entries)

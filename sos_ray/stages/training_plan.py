@@ -31,7 +31,8 @@ class _Budget(NamedTuple):
     views: int
 
 
-_ON_CPUS = _Budget(side=640, batch_size=1, epochs=30, views=4000)
+_ON_CPUS = _Budget(side=768, batch_size=1, epochs=30, views=3000)
+_WITH_BF16 = _Budget(side=768, batch_size=1, epochs=60, views=4500)  # a step takes half as long
 _ON_GPUS = _Budget(side=1024, batch_size=4, epochs=60, views=30_000)
 
 
@@ -64,8 +65,8 @@ def completed(
         views = max(_LARGE_POOL_EPOCHS * count * (share or 1), _FEWEST_VIEWS)
         steps = -int(-views // settings.batch_size) if share else PAPER_ITERATIONS
         return settings.changed(iterations=settings.iterations or steps)
-    budget = _ON_GPUS if has_gpus() else _ON_CPUS
-    most = budget.views if budget is _ON_CPUS else max(budget.views, _LARGE_POOL_EPOCHS * count)
+    budget = _ON_GPUS if has_gpus() else _WITH_BF16 if _takes_bf16(settings) else _ON_CPUS
+    most = max(budget.views, _LARGE_POOL_EPOCHS * count) if budget is _ON_GPUS else budget.views
     views = min(max(budget.epochs * count, _FEWEST_VIEWS), most) * (share or 1)
     batch_size = max(budget.batch_size, settings.workers or 1)
     if "batch_size" in settings.model_fields_set:
@@ -75,6 +76,13 @@ def completed(
         iterations=settings.iterations or -int(-views // batch_size),
         short_side=settings.short_side or _short_side(data, budget.side),
     )
+
+
+def _takes_bf16(settings: TrainSettings) -> bool:
+    """By this machine's processor, which on a cluster stands in for the workers'."""
+    from sos_ray.compute import hardware
+
+    return settings.mixed_precision and hardware.has_bf16(hardware.choose_device("cpu"))
 
 
 def _short_side(data: TrainingData, most: int) -> int:

@@ -14,6 +14,9 @@ _CHANNELS = 96
 _RATE = 2e-3  # for one image a step
 _LEAST_WINDOW = 448  # pixels: see `samples.windowed`
 _OBJECTS_A_WINDOW = 2  # large ones, side by side
+# Unnamed pseudo annotations leave many objects as background, most of all the small ones. So
+# background counts for less, some images are halved, and some of the tokens' channels are dropped.
+_UNSURE_BACKGROUND, _HALVED, _DROPOUT = 0.3, 0.3, 0.15
 
 
 def _model(facts: Facts) -> dict[str, Any]:
@@ -26,13 +29,14 @@ def _model(facts: Facts) -> dict[str, Any]:
         "num_classes": 1,
         "class_agnostic": True,
     }
-    box_head = {"type": "FitBoxHead", "channels": _CHANNELS, "size": 7}
+    head = {"channels": _CHANNELS, "background": _UNSURE_BACKGROUND if facts.has_unnamed else 1}
+    box_head = {"type": "FitBoxHead", "size": 7} | head
     thresholds = dict.fromkeys(("pos_iou_thr", "neg_iou_thr", "ignore_iof_thr"), 0.5)
     return {
         "type": "MaskRCNN",
         "backbone": {"type": "FrozenDinov2", "blocks": _BLOCKS, "cell": 16},
         "neck": {"type": "TokenPyramid", "blocks": len(_BLOCKS), "channels": _CHANNELS},
-        "rpn_head": {"type": "DenseProposals", "channels": _CHANNELS},
+        "rpn_head": {"type": "DenseProposals"} | head,
         "roi_head": {
             "type": "StandardRoIHead",
             "bbox_roi_extractor": {"type": "RegionSampler", "size": 7, "margin": 0.15},
@@ -70,7 +74,11 @@ def config_for(settings: TrainSettings, facts: Facts) -> NetworkConfig:
         "lr": _RATE * settings.batch_size**0.5,
         "cache_bytes": settings.cache_gb * 0.75e9,  # the rest is for the samples
         "window": max(_LEAST_WINDOW, _OBJECTS_A_WINDOW * facts.large_object * min(scale)),
-        "views": min(2 * facts.images, settings.steps * settings.batch_size),
+        "halved": _HALVED * facts.has_unnamed,
+        "dropout": _DROPOUT * facts.has_unnamed,
+        "views": min(
+            (4 if facts.has_unnamed else 2) * facts.images, settings.steps * settings.batch_size
+        ),
     }
 
 

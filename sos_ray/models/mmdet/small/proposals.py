@@ -22,10 +22,13 @@ _USUAL_SIZE = 5  # of an object on its level, in cells
 _CELLS_AN_OBJECT = 9
 
 
-def fit_loss(logits: Tensor, fit: Tensor) -> Tensor:
-    """The quality focal loss of Li et al., 2020: the target is an IoU, or 0 for background."""
+def fit_loss(logits: Tensor, fit: Tensor, background: float) -> Tensor:
+    """The quality focal loss of Li et al., 2020: the target is an IoU, or 0 for background.
+
+    `background` is the weight of those.
+    """
     wrong = F.binary_cross_entropy_with_logits(logits, fit, reduction="none")
-    return wrong * (logits.sigmoid() - fit) ** 2
+    return wrong * (logits.sigmoid() - fit) ** 2 * (background + (1 - background) * (fit > 0))
 
 
 def box_loss(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
@@ -38,8 +41,9 @@ def box_loss(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
 class DenseProposals(nn.Module):
     """Takes the place of MMDetection's `RPNHead`, for one image at a time."""
 
-    def __init__(self, channels: int, **_: Any) -> None:
+    def __init__(self, channels: int, background: float = 1, **_: Any) -> None:
         super().__init__()
+        self.background = background
         self.tower = conv_block(channels, channels)
         self.out = nn.Conv2d(channels, 5, 3, padding=1)
         nn.init.normal_(self.out.weight, std=0.003)
@@ -77,7 +81,7 @@ class DenseProposals(nn.Module):
         counted = ~_within(cells, sample.ignored_instances.bboxes).any(0) | (fit > 0)
         count = max(len(taught), 1)
         losses = {
-            "loss_rpn_cls": (fit_loss(logits, fit) * counted).sum() / count,
+            "loss_rpn_cls": (fit_loss(logits, fit, self.background) * counted).sum() / count,
             "loss_rpn_bbox": misfit.sum() / count,
         }
         proposed = self.choose(logits.detach(), boxes.detach(), **proposal_cfg)

@@ -67,8 +67,9 @@ def _mixed(table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
 class FitBoxHead(nn.Module):
     """Moves each box, and scores it for each class by the IoU that it expects."""
 
-    def __init__(self, channels: int, num_classes: int, size: int) -> None:
+    def __init__(self, channels: int, num_classes: int, size: int, background: float = 1) -> None:
         super().__init__()
+        self.background = background
         self.trunk = nn.Sequential(
             conv_block(channels, channels // 2),
             conv_block(channels // 2, channels // 2),
@@ -100,7 +101,7 @@ class FitBoxHead(nn.Module):
         fit = torch.zeros_like(cls_score)
         fit[:count].scatter_(1, sampled.pos_gt_labels[:, None], overlaps[:, None])
         losses = {
-            "loss_cls": fit_loss(cls_score, fit).sum() / max(count, 1),
+            "loss_cls": fit_loss(cls_score, fit, self.background).sum() / max(count, 1),
             "loss_bbox": 2 * misfit.sum() / max(count, 1),
         }
         return {"loss_bbox": losses}

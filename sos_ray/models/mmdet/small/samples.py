@@ -58,6 +58,12 @@ def flipped(sample: dict[str, Any]) -> dict[str, Any]:
     return sample | {"boxes": boxes, "masks": sample["masks"].flip()}
 
 
+def halved(sample: dict[str, Any], image: Tensor) -> tuple[dict[str, Any], Tensor]:
+    sides = [max(2, round(side / 2 / STRIDES[-1])) * STRIDES[-1] for side in image.shape[2:]]
+    image = F.interpolate(image, sides, mode="bilinear", antialias=True)
+    return sample | {"masks": sample["masks"].resize(sides)}, image
+
+
 def windowed(
     sample: dict[str, Any], image: Tensor, tokens: Tensor, side: float
 ) -> tuple[dict[str, Any], Tensor, Tensor]:

@@ -11,16 +11,26 @@ from torch import Tensor, nn
 from sos_ray.compute.tensors import load_into, standardised
 from sos_ray.models.mmdet.inference import SmallDetector, built, scale_of
 from sos_ray.models.mmdet.small.optimizer import Muon
-from sos_ray.models.mmdet.small.samples import Shrink, flipped, jittered, truth_for, windowed
+from sos_ray.models.mmdet.small.samples import (
+    Shrink,
+    flipped,
+    halved,
+    jittered,
+    truth_for,
+    windowed,
+)
 from sos_ray.models.mmdet.training import ready_to_train
 from sos_ray.models.trainable import OneOff, Transform
 from sos_ray.table import MaskTable
 
 _WEIGHT_DECAY = 0.05
 
+_View = tuple[str, bool, bool]
+"""An image's digest, and whether it is flipped, and halved."""
+
 
 class SmallTrainee:
-    """On a CPU, it keeps each image's tokens, plain and flipped, until `cache_bytes` are full."""
+    """On a CPU, it keeps the tokens of each view of an image, until `cache_bytes` are full."""
 
     optimizer: torch.optim.Optimizer
     transform: Transform
@@ -38,7 +48,7 @@ class SmallTrainee:
         self.optimizer = Muon(self.model, config["lr"], _WEIGHT_DECAY, half == torch.bfloat16)
         self.transform = Shrink(scale_of(config["test_pipeline"]))
         self.one_off = OneOff()
-        self._kept: dict[tuple[str, bool], Tensor] = {}
+        self._kept: dict[_View, Tensor] = {}
         self._room = 0 if device.type == "cuda" else config["cache_bytes"]
 
     def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
@@ -46,14 +56,17 @@ class SmallTrainee:
         image = standardised(sample["pixels"], self.device)
         if is_flipped:
             sample, image = flipped(sample), image.flip(3)
-        tokens = self._tokens((sample["digest"], is_flipped), image)
+        if is_halved := bool(torch.rand(()) < self.config["halved"]):
+            sample, image = halved(sample, image)
+        tokens = self._tokens((sample["digest"], is_flipped, is_halved), image)
         if self.device.type == "cpu":  # a GPU takes no longer for the whole
             sample, image, tokens = windowed(sample, image, tokens, self.config["window"])
         image, tokens = jittered(image), tokens.to(self.half or torch.float32)
+        tokens = nn.functional.dropout2d(tokens, self.config["dropout"])
         terms = wrapped((image, tokens), [truth_for(sample, image)], mode="loss")
         return self.model.parse_losses(terms)[1]
 
-    def _tokens(self, key: tuple[str, bool], image: Tensor) -> Tensor:
+    def _tokens(self, key: _View, image: Tensor) -> Tensor:
         if (tokens := self._kept.get(key)) is None:
             started = time.monotonic()
             with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
