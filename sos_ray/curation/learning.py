@@ -74,7 +74,7 @@ def learn(
     partial = [Scene.of(*each, names) for each in examples if not each[0].is_complete]
     if unsought := [n for n, name in enumerate(names) if name in new_classes or not finished]:
         whole = without_undrawn(whole, partial, np.array(unsought))
-    is_tested = len(whole) >= ENOUGH_TO_TEST_ON or not partial
+    is_tested = sum(len(each.classes) > 0 for each in whole) >= ENOUGH_TO_TEST_ON or not partial
     always = lessons_of(partial) + ([] if is_tested else _background(pool()))
     if (fitted := classifier.fit(lessons_of(whole) + always)) is None:
         raise NothingToLearnError(

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from sos_ray.config import MergeSettings
 from sos_ray.curation import choice, fitting, naming, obeying
@@ -15,7 +16,6 @@ from sos_ray.formats.classes import keep_known, name_key
 from sos_ray.formats.examples import require_objects
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import judged
-from sos_ray.stages.classes import Classes
 from sos_ray.stages.inputs import read_annotations
 from sos_ray.storage import Place
 from sos_ray.store.run import Listing, Progress, Run
@@ -23,6 +23,9 @@ from sos_ray.store.shards import Head
 from sos_ray.store.shelf import Shelf
 from sos_ray.store.verdicts import Decisions, Sheet, decided
 from sos_ray.table import MaskTable
+
+if TYPE_CHECKING:  # it needs SciPy, whose import would slow every plain merge
+    from sos_ray.stages.classes import Classes
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +47,7 @@ class Pairing:
     find: str = "objects"
     decisions: Decisions = field(default_factory=Decisions)
     ranking: choice.Ranking = field(default_factory=choice.Ranking)
-    classes: Classes | None = None
+    classes: "Classes | None" = None
     to_fit: str | None = None  # what more it takes to fit a ranker
 
     def originals_of(self, name: str) -> list[coco.Annotation]:
@@ -183,6 +186,8 @@ def taught(pairing: Pairing, shelf: Shelf, settings: MergeSettings) -> Pairing:
     sheets = list(pairing.decisions.sheets.values())[-_JUDGED_IMAGES:]
     pairing = replace(pairing, find=settings.find)
     if settings.find != "objects":
+        from sos_ray.stages.classes import Classes
+
         known = pairing.originals, pairing.annotated, sheets
         pairing.classes = Classes.learn(shelf, *known, settings, pairing.rules)
     if settings.find != "classes" and sheets:

@@ -227,14 +227,18 @@ class Shards:
 
     def _some_rows(self, wanted: dict[str, Head], file: pa.NativeFile) -> pa.Table:
         shard = parquet.ParquetFile(file, page_checksum_verification=True)
-        indices, start, parts = [head.index for head in wanted.values()], 0, []
+        columns, end, parts = row_format.TABLE_COLUMNS, 0, []
         for group in range(shard.num_row_groups):
-            stop = start + shard.metadata.row_group(group).num_rows
-            if own := [index - start for index in indices if start <= index < stop]:
-                table = shard.read_row_group(group, row_format.TABLE_COLUMNS, use_threads=False)
+            start, end = end, end + shard.metadata.row_group(group).num_rows
+            if not (indices := [h.index for h in wanted.values() if start <= h.index < end]):
+                continue
+            for batch in shard.iter_batches(_ROWS_AT_ONCE, [group], columns, use_threads=False):
+                table = self._migrated(shard, pa.Table.from_batches([batch]), columns)
                 table.validate(full=True)
-                parts.append(self._migrated(shard, table, row_format.TABLE_COLUMNS).take(own))
-            start = stop
+                if own := [n - start for n in indices if start <= n < start + len(table)]:
+                    parts.append(table.take(own))
+                if (start := start + len(table)) > max(indices):
+                    break
         return pa.concat_tables(parts)
 
     def _in_current_format(self, table: pa.Table) -> pa.Table:

@@ -13,7 +13,9 @@ from sos_ray.stages.changes import unfinished
 from sos_ray.storage import Location
 from sos_ray.store import shards
 from sos_ray.store.run import Listing, Run
+from sos_ray.store.shelf import Shelf
 from sos_ray.store.writer import Writer
+from sos_ray.table import MaskTable
 from tests.support.tools import SEEDS, box, load, make_pool, make_run, picture, save
 
 
@@ -30,6 +32,26 @@ def test_compaction_keeps_each_images_latest_row_in_few_shards(tmp_path_factory,
     assert {name: head.listed_at for name, head in store.compact().items()} == latest
     assert len(parquet.read_table(folder)) == len(latest)
     assert len(list(folder.iterdir())) <= 8
+
+
+@pytest.mark.parametrize("group_bytes", [1, 10**9])
+def test_a_sample_of_a_large_run_is_read_from_a_few_row_groups(group_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(shards, "_GROUP_BYTES", group_bytes)
+    store = shards.Shards(Location.of(tmp_path))
+    tables = [
+        MaskTable.of(f"{n}", (64, 48), "sam", [box(n % 50, 1, 9, 9)], [1]) for n in range(2500)
+    ]
+    size = {"width": 64, "height": 48, "listed_at": 1}
+    store.append([size | {"file_name": each.image, "masks": each} for each in tables])
+    heads = store.heads()
+    with monkeypatch.context() as patch:
+        patch.delattr(shards.Shards, "masks")
+        sample = Shelf(store, heads).sample
+    assert len(sample) == 300 and len({int(each.image) // 500 for each in sample}) == 5
+    assert all(each.counts == tables[int(each.image)].counts for each in sample)
+    store.append([size | {"file_name": "0", "masks": tables[0], "listed_at": 2}])
+    store.compact()
+    assert Shelf(store, heads).table("7").counts == tables[7].counts
 
 
 @pytest.fixture

@@ -9,7 +9,12 @@ let view = groups;
 let isAsking = false;
 let isStale = false;
 
-const drawButtons = () => byId("bar").replaceChildren(...view.buttons());
+// Whoever has tabbed to a button stays on it.
+function drawButtons() {
+  const focused = byId("bar").querySelector(":focus")?.textContent;
+  byId("bar").replaceChildren(...view.buttons());
+  [...byId("bar").children].find((button) => button.textContent === focused)?.focus();
+}
 
 async function openView(name) {
   view = VIEWS[name];

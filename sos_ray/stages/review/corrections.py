@@ -59,11 +59,14 @@ def take_corrections(run: Run, before: Place, after: Place) -> Summary:
             counts.update(each.change for each in ours)
     _require_plausible(counts, old, new, failures)
     rules, sheets = choice.Rules.of(MergeSettings(), run.manifest.values), []
+    # The export may be from before a class was renamed. A name that is in use again stays.
+    in_use = {*map(name_key, [*decisions.class_names(), *decisions.new_names.values()])}
+    outdated = {key: name for key, name in decisions.new_names.items() if key not in in_use}
     for found in run.shards.masks({name: labeled[name] for name in changed}):
         blank = Sheet.blank(found.image, labeled[found.image])
         earlier = decisions.sheets.get(found.image, blank)
         verdicts = [_verdict(each, found, earlier, rules) for each in changed[found.image]]
-        sheet = replace(blank, verdicts=tuple(verdicts)).renamed(decisions.new_names)
+        sheet = replace(blank, verdicts=tuple(verdicts)).renamed(outdated)
         if set(earlier.followed_by(sheet).verdicts) != set(earlier.verdicts):
             sheets.append(sheet)
     stored = run.verdicts.add(sorted(sheets, key=lambda each: each.image)) if sheets else None
