@@ -1,5 +1,5 @@
 PYTHON ?= python$(shell cat .python-version)
-PIP = .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
+PIP = .venv/bin/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 # mmengine brings in the OpenCV that needs a screen's libraries, so the headless one goes over it.
 HEADLESS = $(PIP) --force-reinstall --no-deps opencv-python-headless
 
@@ -41,5 +41,5 @@ lint: .venv/.installed-dev
 	.venv/bin/python -m venv --without-pip .venv/$*
 	.venv/bin/python -c 'import site; print(site.getsitepackages()[0])' > \
 		"$$(.venv/$*/bin/python -c 'import site; print(site.getsitepackages()[0])')/main.pth"
-	.venv/$*/bin/python -m pip install --quiet --disable-pip-version-check --no-compile -r $<
+	.venv/$*/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	touch $@
