@@ -42,7 +42,9 @@ def follow(page, folder):
     if not IN_FULL:
         commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=100 ")
     done = subprocess.run(["bash", "-exc", commands], cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr[-3000:]
+    assert done.returncode == 0, done.stderr[-3000:]
+    # On a busy machine, Ray prints tracebacks of its own, for a request that it then repeats.
+    assert not re.search(r'File ".*/sos_ray/', done.stderr), done.stderr[-3000:]
     return done.stdout
 
 
