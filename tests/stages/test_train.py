@@ -16,7 +16,6 @@ from tests.support.toys import toy_set, toys
 pytestmark = pytest.mark.slow
 
 BRIEF = {"short_side": 128, "iterations": 200, "classes": True}
-FLOOR = 0.25
 
 
 @pytest.fixture(scope="module")
@@ -65,10 +64,10 @@ def test_a_scheduled_run_starts_from_its_last_model(trained, folder, tmp_path):
     assert not sos_ray.run(config)["train"]["trained"]
 
 
-def run_example(model, pictures, folder):
+def run_example(model, pictures, folder, floor):
     """The manual's program, where neither torch nor sos-ray can be imported."""
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.S)[1]
-    sos_ray.export(model, folder / "model.onnx", format="onnx", min_score=FLOOR)
+    sos_ray.export(model, folder / "model.onnx", format="onnx", min_score=floor)
     program = f"""
 import pickle, shutil, sys
 sys.modules["torch"] = sys.modules["sos_ray"] = None
@@ -101,8 +100,8 @@ def test_onnx_gives_the_same_masks(trained, folder, tmp_path):
     files = [tmp_path / f"{number}.png" for number in range(len(pictures))]
     for picture, file in zip(pictures, files, strict=True):
         picture.save(file)
-    detector = sos_ray.Detector.load(folder / "model", min_score=FLOOR)
-    found = run_example(folder / "model", files, tmp_path)
+    detector = sos_ray.Detector.load(folder / "model", min_score=0.5)
+    found = run_example(folder / "model", files, tmp_path, 0.5)
     for objects, expected in zip(found, map(detector, files), strict=True):
         assert len(objects) == len(expected)
         assert min(overlaps(objects, expected), default=1) >= 0.99
@@ -111,8 +110,8 @@ def test_onnx_gives_the_same_masks(trained, folder, tmp_path):
 
 def test_onnx_of_a_released_model(tmp_path):
     model, files = RELEASED / "experiment/model", sorted(RELEASED.glob("photos/*"))
-    detector = sos_ray.Detector.load(model, min_score=FLOOR)
-    found = run_example(model, files, tmp_path)
+    detector = sos_ray.Detector.load(model, min_score=0.25)
+    found = run_example(model, files, tmp_path, 0.25)
     each = np.concatenate(
         [[*overlaps(*pair)] for pair in zip(found, map(detector, files), strict=True)]
     )

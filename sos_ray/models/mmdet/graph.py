@@ -74,8 +74,6 @@ class Resize(torch.autograd.Function):
 class Graph(nn.Module):
     """`scale` bounds the long and the short side of the network's input."""
 
-    mask_bias = 0.0  # which is added to each pixel's logit
-
     def __init__(self, model: Any, scale: Sequence[int]) -> None:
         super().__init__()
         self.model, self.scale, self.rules = model, scale, model.test_cfg.rcnn
@@ -107,8 +105,7 @@ class Graph(nn.Module):
         asked, head = torch.cat([kept, some[:1]]), self.model.roi_head.mask_head
         logits = head(self.mask_regions(levels, boxes[asked]))
         own = torch.zeros_like(asked) if head.class_agnostic else labels[asked]
-        logits = logits[torch.arange(asked.shape[0], device=asked.device), own]
-        shapes = (logits + self.mask_bias).sigmoid()
+        shapes = logits[torch.arange(asked.shape[0], device=asked.device), own].sigmoid()
         scores = F.pad(self.rescored(scores[asked], shapes)[:-1], (0, 1), value=-1)
         order = best(scores, _MOST_CANDIDATES)
         order = order[scores[order] > self.rules.score_thr]

@@ -29,8 +29,6 @@ def input_pixels(image: Image.Image, scale: Sequence[int]) -> np.ndarray:
 
 
 class SmallGraph(Graph):
-    mask_bias = 0.4  # a head that is in doubt draws thin objects too thin
-
     @staticmethod
     def fits(model: Any) -> bool:
         return isinstance(model.backbone, FrozenDinov2)
