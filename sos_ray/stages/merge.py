@@ -69,8 +69,10 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
             sheet = pairing.decisions.sheets.get(found.image)
             lines = _lines(kept, sheet, ids[found.image], category_ids)
             places[found.image] = spool.tell(), spool.write(lines)
-            pseudo += len(kept) - lines.count(_DRAWN)
-            confirmed += lines.count(_CONFIRMED)
+            pseudo += len(kept)
+            if sheet:
+                pseudo -= lines.count(_DRAWN)
+                confirmed += lines.count(_CONFIRMED)
         first_id = dataset.next_id()
         in_order = (places[name] for name in sorted(places))
         coco.write(

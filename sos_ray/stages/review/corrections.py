@@ -105,7 +105,8 @@ def _same_images(old: coco.Dataset, new: coco.Dataset, failures: dict[str, str])
     found = names.match(new.names, ids)
     lost = {i: new.names[i] for i, name in found.items() if not isinstance(name, str)}
     again = names.match({i: _COPY_MARK.sub("", name) for i, name in lost.items()}, ids)
-    found |= {i: name for i, name in again.items() if name not in set(found.values())}
+    taken = set(found.values())
+    found |= {i: name for i, name in again.items() if name not in taken}
     for image_id, cause in found.items():
         if not isinstance(cause, str):
             failures[new.names[image_id]] = f"not in {old.source}: {cause}"
