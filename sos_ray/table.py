@@ -100,6 +100,11 @@ class MaskTable:
         return [self.rle(index) for index in range(len(self))]
 
     @property
+    def names(self) -> np.ndarray:
+        """(n,): `class_names`, also where no mask has one."""
+        return np.full(len(self), None) if self.class_names is None else self.class_names
+
+    @property
     def ids(self) -> np.ndarray:
         """(n,) int64 under 2^53, from the image's name and the mask as it was first found.
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from sos_ray import masks
-from sos_ray.curation.classifier import Kernel, describe
+from sos_ray.curation.classifier import Kernel, describe, likeness
 from sos_ray.curation.obeying import SAME_OBJECT
 from sos_ray.table import MaskTable
 
@@ -59,8 +59,7 @@ class Sample:
 
     def likeness(self, some: np.ndarray, others: np.ndarray) -> np.ndarray:
         """(some, others), from 0 to 1."""
-        a, b = self.points[some], self.points[others]
-        return np.exp(2 * a @ b.T - np.vecdot(a, a)[:, None] - np.vecdot(b, b))
+        return likeness(self.points[some], self.points[others])
 
     def distinct(self, indices: np.ndarray, most: int) -> list[int]:
         """The first `most` that do not overlap an earlier one in the same image."""

@@ -64,6 +64,14 @@ class Lesson:
         return Lesson(*map(np.concatenate, parts))
 
 
+def likeness(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(some, others), from 0 to 1: a Gaussian of the distances between points."""
+    exponents = 2 * some @ others.T
+    exponents -= np.vecdot(some, some)[:, None]
+    exponents -= np.vecdot(others, others)
+    return np.exp(exponents, out=exponents)
+
+
 @dataclass(frozen=True)
 class Kernel:
     """How alike a mask is to each of some masks of the examples: the landmarks."""
@@ -90,10 +98,7 @@ class Kernel:
 
     def __call__(self, placed: np.ndarray) -> np.ndarray:
         """(masks, landmarks), from 0 to 1."""
-        exponents = 2 * placed @ self.landmarks.T
-        exponents -= np.vecdot(placed, placed)[:, None]
-        exponents -= np.vecdot(self.landmarks, self.landmarks)
-        return np.exp(exponents, out=exponents)
+        return likeness(placed, self.landmarks)
 
     def whitening(self) -> np.ndarray:
         """Nystroem's: it turns likenesses to the landmarks into a linear model's inputs."""

@@ -44,7 +44,7 @@ def ruled_out(found: MaskTable, sheet: Sheet) -> np.ndarray:
     same = masks.iou(found.rles, sheet.rles(against)) > SAME_OBJECT
     same |= found.ids[:, None] == np.array([each.mask for each in against], np.int64)
     applies = [
-        np.full(len(found), True) if each.ruling == "wrong" else _names(found) == each.class_name
+        np.full(len(found), True) if each.ruling == "wrong" else found.names == each.class_name
         for each in against
     ]
     return (same & np.array(applies, bool).reshape(len(against), len(found)).T).any(1)
@@ -57,7 +57,7 @@ def obeyed(
     wrong = ruled_out(chosen, sheet)
     both = clashes(
         chosen.rles + stands.rles,
-        np.concatenate([_names(chosen), _names(stands)]),
+        np.concatenate([chosen.names, stands.names]),
         min(max_overlap, SAME_OBJECT),
     )
     settled = both[: len(chosen), len(chosen) :].any(1) | np.isin(chosen.ids, stands.ids)
@@ -68,7 +68,3 @@ def obeyed(
         return stands
     bare = replace(chosen, prompts=None, feature_names=(), features=None, appearance=None)
     return stands.followed_by(bare.take(free))
-
-
-def _names(found: MaskTable) -> np.ndarray:
-    return np.full(len(found), None) if found.class_names is None else found.class_names

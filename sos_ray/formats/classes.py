@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 import msgspec
 
@@ -43,6 +44,16 @@ def classes_of(dataset: Dataset) -> dict[int, Category]:
     return classes
 
 
+def annotated_ids(dataset: Dataset) -> set[int]:
+    """Of the categories that have an original annotation."""
+    return {each.category_id for each in dataset.annotations if dataset.is_original(each)}
+
+
+def annotated_names(dataset: Dataset) -> list[str]:
+    used = annotated_ids(dataset)
+    return [str(each["name"]) for each in dataset.categories if each["id"] in used]
+
+
 def _split(text: str, keys: set[str]) -> list[str]:
     """At the commas, except those within a category's own name, such as `nut, shelled`."""
     parts, names = text.split(","), []
@@ -79,8 +90,7 @@ def keep_known(dataset: Dataset, known: str | Sequence[str]) -> Dataset:
     if known not in ("all", "none") and not dataset.source:
         raise InputError(f"known is {known}, but there are no annotations: add --annotations")
     if known != "all":
-        others = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
-        others -= known_ids(dataset, known)
+        others = annotated_ids(dataset) - known_ids(dataset, known)
         dataset.annotations = [a for a in dataset.annotations if a.category_id not in others]
     return dataset
 
@@ -95,3 +105,13 @@ def ids_in(dataset: Dataset, classes: Sequence[Category]) -> dict[str, Id]:
         if name_key(each.name) not in theirs:
             theirs[name_key(each.name)] = next(free) if each.id in taken else each.id
     return {each.name: theirs[name_key(each.name)] for each in classes}
+
+
+def ids_and_additions(
+    dataset: Dataset, names: Sequence[str]
+) -> tuple[dict[str, Id], list[dict[str, Any]]]:
+    """Each name's id as `ids_in` gives it, and the categories that `dataset` lacks for them."""
+    ids = ids_in(dataset, [Category(number, name) for number, name in enumerate(names, 1)])
+    taken = {each["id"] for each in dataset.written_categories()}
+    new = {number: name for name, number in ids.items() if number not in taken}
+    return ids, [{"id": number, "name": name} for number, name in new.items()]

@@ -12,7 +12,7 @@ Shape = dict[str, Any]
 
 def of_table(found: MaskTable, kind: str, fineness: float | None = None) -> list[Shape]:
     """`fineness` is the size of a pixel on the screen, in those of the image."""
-    names = [None] * len(found) if found.class_names is None else found.class_names.tolist()
+    names = found.names.tolist()
     columns = found.ids.tolist(), names, found.scores.tolist(), found.areas.tolist()
     return [
         {"id": mask, "kind": kind, "class_name": name, "score": score, "area": area}

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from msgspec import structs
 
 from sos_ray.curation import obeying
 from sos_ray.formats import coco
-from sos_ray.formats.classes import Category, classes_of, ids_in, name_key
+from sos_ray.formats.classes import classes_of, ids_and_additions, name_key
 from sos_ray.formats.examples import Example
 from sos_ray.store.verdicts import Decisions, Sheet, Verdict
 from sos_ray.table import MaskTable
@@ -43,9 +44,8 @@ def in_one_spelling(dataset: coco.Dataset, decisions: Decisions) -> tuple[coco.D
     names = [*(each.name for each in classes_of(dataset).values()), *decisions.class_names()]
     spellings = {name_key(name): name for name in reversed(names)}
     sheets = {name: sheet.renamed(spellings) for name, sheet in decisions.sheets.items()}
-    decisions, taken = replace(decisions, sheets=sheets), dataset.written_categories()
-    ids = ids_in(dataset, [Category(n, name) for n, name in enumerate(decisions.class_names(), 1)])
-    new = [{"id": n, "name": name} for name, n in ids.items() if all(c["id"] != n for c in taken)]
+    decisions = replace(decisions, sheets=sheets)
+    _, new = ids_and_additions(dataset, decisions.class_names())
     return replace(dataset, categories=dataset.categories + new) if new else dataset, decisions
 
 
@@ -62,7 +62,7 @@ def without_classes(sheet: Sheet, keys: set[str]) -> Sheet:
 
 def annotation_fields(
     found: MaskTable, sheet: Sheet | None, image_id: coco.Id, category_ids: list[coco.Id]
-) -> list[dict[str, object]]:
+) -> list[dict[str, Any]]:
     """The chosen masks as COCO annotations, as yet without their ids."""
     boxes, areas, scores = found.boxes.tolist(), found.areas.tolist(), found.scores.tolist()
     annotations = [

@@ -12,7 +12,7 @@ import msgspec
 from sos_ray.config import MergeSettings
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, jsonio
-from sos_ray.formats.classes import Category, ids_in
+from sos_ray.formats.classes import annotated_ids, ids_and_additions
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import Summary, sources
 from sos_ray.stages.inputs import made_from
@@ -25,7 +25,6 @@ from sos_ray.table import NONE, MaskTable
 
 log = logging.getLogger(__name__)
 
-_DRAWN, _CONFIRMED = b'"pseudo":false', f'"{coco.CONFIRMED}":true'.encode()
 _NEARLY_ALL = 0.95  # of the images: in a fully annotated pool, too, a few have no object
 
 _CategoryIds = dict[str | None, coco.Id]
@@ -67,12 +66,10 @@ def _merge(store: Run, out: Place, annotations: Place | None, settings: MergeSet
         for found in store.shards.masks(pairing.labeled):
             kept = pairing.select(found, dropped)
             sheet = pairing.decisions.sheets.get(found.image)
-            lines = _lines(kept, sheet, ids[found.image], category_ids)
-            places[found.image] = spool.tell(), spool.write(lines)
-            pseudo += len(kept)
-            if sheet:
-                pseudo -= lines.count(_DRAWN)
-                confirmed += lines.count(_CONFIRMED)
+            new = _annotations(kept, sheet, ids[found.image], category_ids)
+            places[found.image] = spool.tell(), spool.write(_ENCODER.encode_lines(new))
+            pseudo += sum(each["pseudo"] for each in new)
+            confirmed += sum(coco.CONFIRMED in each for each in new)
         first_id = dataset.next_id()
         in_order = (places[name] for name in sorted(places))
         coco.write(
@@ -127,7 +124,7 @@ def _categories(
     dataset: coco.Dataset, find: str, detected: list[str | None]
 ) -> tuple[list[dict[str, Any]], _CategoryIds]:
     """`detected` are the classes of a detector's results, which `dataset` may lack."""
-    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
+    used = annotated_ids(dataset)
     pairs = zip(dataset.categories, dataset.written_categories(), strict=True)
     ids: _CategoryIds = {str(c["name"]): c["id"] for c in dataset.written_categories()}
     ids |= {str(c["name"]): c["id"] for own, c in pairs if own["id"] in used}
@@ -135,12 +132,9 @@ def _categories(
         return dataset.written_categories(), ids
     if any(detected):
         wanted = [coco.PSEUDO_CATEGORY if name is None else name for name in detected]
-        named = ids_in(dataset, [Category(n, name) for n, name in enumerate(wanted, 1)])
-        categories = dataset.written_categories()
-        taken = {each["id"] for each in categories}
-        new = {number: name for name, number in named.items() if number not in taken}
-        categories += [{"id": number, "name": name} for number, name in new.items()]
-        return categories, {name: named[own] for name, own in zip(detected, wanted, strict=True)}
+        named, new = ids_and_additions(dataset, wanted)
+        ids = {name: named[own] for name, own in zip(detected, wanted, strict=True)}
+        return dataset.written_categories() + new, ids
     categories, ids[None] = _with_pseudo_category(dataset)
     return categories, ids
 
@@ -165,18 +159,17 @@ def _images(pairing: Pairing, ids: dict[str, coco.Id]) -> Iterator[dict[str, Any
             yield {"id": ids[name], "file_name": name, "width": head.width, "height": head.height}
 
 
-def _lines(
+def _annotations(
     found: MaskTable, sheet: Sheet | None, image_id: coco.Id, category_ids: _CategoryIds
-) -> bytes:
-    """One annotation a line, as yet without its id. A parent is given by its line."""
-    classes = [None] * len(found) if found.class_names is None else found.class_names
-    annotations = annotation_fields(found, sheet, image_id, [category_ids[c] for c in classes])
+) -> list[dict[str, Any]]:
+    """As yet without their ids. A parent is given by its place in the list."""
+    annotations = annotation_fields(found, sheet, image_id, [category_ids[c] for c in found.names])
     if found.parents is not None:
         family = zip(found.levels.tolist(), found.parents.tolist(), strict=True)
         for annotation, (level, parent) in zip(annotations, family, strict=True):
             if level:
                 annotation |= {"part_level": level, "parent_id": None if parent == NONE else parent}
-    return _ENCODER.encode_lines(annotations)
+    return annotations
 
 
 _ENCODER = msgspec.json.Encoder()

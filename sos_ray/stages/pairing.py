@@ -12,7 +12,7 @@ from sos_ray.curation import choice, fitting, naming, obeying
 from sos_ray.curation.ranker import Ranker
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, images, jsonio, names, unreceipted
-from sos_ray.formats.classes import keep_known, name_key
+from sos_ray.formats.classes import annotated_names, keep_known, name_key
 from sos_ray.formats.examples import require_objects
 from sos_ray.outputs import OutputFile
 from sos_ray.stages import judged
@@ -161,8 +161,7 @@ def matched(
 
 
 def _class_keys(dataset: coco.Dataset) -> set[str]:
-    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
-    return {name_key(each["name"]) for each in dataset.categories if each["id"] in used}
+    return set(map(name_key, annotated_names(dataset)))
 
 
 def with_verdicts(pairing: Pairing, decisions: Decisions) -> Pairing:
@@ -250,9 +249,7 @@ def _ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bool)
     shipped = Ranker.shipped(sam2 := run.manifest.is_sam2())
     if settings.ranker == "shipped":
         return shipped
-    dataset = pairing.originals
-    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
-    classes = sorted({str(each["name"]) for each in dataset.categories if each["id"] in used})
+    classes = sorted(set(annotated_names(pairing.originals)))
     asked = settings.known if isinstance(settings.known, str) else ",".join(settings.known)
     file = run.rankers / f"{jsonio.fingerprint(asked.casefold() if classes else 'none')}.json"
     stored = Ranker.read(file) if file.is_file() and not settings.refit else None

@@ -37,8 +37,7 @@ def opened(place: Place, annotations: Place | None = None) -> Iterator[Run]:
         run = Run.start(Location.of(folder), Manifest(FORMAT_VERSION, _DETECTOR, {}))
         run.made_from.append(source)
         run.text_ids = {coco.id_number(key): key for key in found if isinstance(key, str)}
-        named = ([None] if t.class_names is None else t.class_names for t in found.values())
-        run.class_names = sorted({name for each in named for name in each}, key=str)
+        run.class_names = sorted({name for each in found.values() for name in each.names}, key=str)
         run.save_listing(Listing("", None, entries))
         run.shards.append(
             [entry.row() | _row(t) for entry, t in zip(entries, found.values(), strict=True)]

@@ -99,3 +99,16 @@ def test_a_detectors_classes_reach_the_merged_file_and_the_exports(results, tmp_
     assert found == ["person", "cup", "Spoon", "cup"]
     sos_ray.export(results, tmp_path / "yolo", tmp_path / "pool", format="yolo")
     assert "Spoon" in (tmp_path / "yolo/data.yaml").read_text()
+
+
+def test_report_gives_a_sampled_name_no_other_images_file(tmp_path):
+    make_pool(tmp_path / "pool", ["a.png"])
+    file = save(tmp_path / "merged.json", dataset([], ["a.png", "gone/a.png"]))
+
+    def has_a_picture(seed):
+        words = "--images", tmp_path / "pool", "--set=sample=1", f"--set=seed={seed}"
+        cli("report", file, "--out", tmp_path / "report", *words)
+        (shown,) = pictures_of(tmp_path / "report")
+        return shown["name"], "picture" in shown
+
+    assert dict(map(has_a_picture, range(6))) == {"a.png": True, "gone/a.png": False}

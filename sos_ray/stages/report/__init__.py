@@ -83,7 +83,9 @@ def write_report(
                 rules = rules.model_copy(update={"known": "all"})  # it is about the truth alone
             subject = subjects.of_run(store, annotations, rules, *sampling)
     records = list(islice(subject.sample.images.values(), settings.sample))
-    files = _files(folder, [each.name for each in records]) if source.is_file() else {}
+    # All names take part, or one that is shown could be given the file of one that is not.
+    written = [*dict.fromkeys([*subject.names, *subject.sample.names.values()])]
+    files = _files(folder, written) if source.is_file() else {}
     assets: dict[str, bytes] = {}
     with ThreadPoolExecutor(4) as readers:
         places = (folder / files.get(each.name, each.name) for each in records)

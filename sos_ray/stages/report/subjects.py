@@ -8,7 +8,7 @@ from typing import Any
 
 from sos_ray.config import MergeSettings
 from sos_ray.formats import coco, names
-from sos_ray.formats.classes import Category, ids_in
+from sos_ray.formats.classes import ids_and_additions
 from sos_ray.stages.judged import annotation_fields
 from sos_ray.stages.pairing import pair
 from sos_ray.storage import Place
@@ -29,6 +29,7 @@ class Subject:
     expected: dict[str, dict[str, Any]] = field(default_factory=dict)  # by class
     failures: dict[str, str] = field(default_factory=dict)
     absent: list[str] = field(default_factory=list)  # names that only the annotation file has
+    names: list[str] = field(default_factory=list)  # of all its images
 
 
 def _sampled(every: Iterable[str], truth: coco.Dataset | None, seed: int) -> list[str]:
@@ -44,7 +45,7 @@ def of_file(dataset: coco.Dataset, title: str, truth: coco.Dataset | None, seed:
     images = {ids[name]: dataset.images[ids[name]] for name in _sampled(ids, truth, seed)}
     annotations = [each for image_id in images for each in dataset.by_image.get(image_id, ())]
     sample = coco.Dataset(dataset.source, images, annotations, dataset.categories)
-    return Subject(title, len(dataset.images), sample)
+    return Subject(title, len(dataset.images), sample, names=[*ids])
 
 
 def of_run(
@@ -63,12 +64,11 @@ def of_run(
         sample.images[number] = coco.ImageRecord(number, number, name, size, _NO_RECORD)
     numbers = {name: number for number, name in sample.names.items()}
     category_ids = _category_ids(sample, run.class_names)
-    subject = Subject(run.title.name, len(pairing.labeled), sample)
+    subject = Subject(run.title.name, len(pairing.labeled), sample, names=[*pairing.labeled])
     for found in run.shards.masks(heads):
         kept, number = pairing.select(found, subject.dropped), numbers[found.image]
-        classes = [None] * len(kept) if kept.class_names is None else kept.class_names
         sheet = pairing.decisions.sheets.get(found.image)
-        new = annotation_fields(kept, sheet, number, [category_ids[each] for each in classes])
+        new = annotation_fields(kept, sheet, number, [category_ids[each] for each in kept.names])
         for fields, level in zip(new, kept.levels.tolist(), strict=True):
             sample.annotations.append(coco.Annotation.of(fields | {"part_level": level}))
         sample.annotations += (
@@ -89,11 +89,8 @@ def of_run(
 def _category_ids(sample: coco.Dataset, detected: list[str | None]) -> dict[str | None, coco.Id]:
     """By class. The categories that `sample` lacks are added to it."""
     ids: dict[str | None, coco.Id] = {str(each["name"]): each["id"] for each in sample.categories}
-    wanted = [coco.PSEUDO_CATEGORY, *filter(None, detected)]
-    taken = set(ids.values())
-    named = ids_in(sample, [Category(n, name) for n, name in enumerate(wanted, 1)])
-    new = {number: name for name, number in named.items() if number not in taken}
-    sample.categories += [{"id": number, "name": name} for number, name in new.items()]
+    named, new = ids_and_additions(sample, [coco.PSEUDO_CATEGORY, *filter(None, detected)])
+    sample.categories += new
     ids.update(named.items())
     return ids | {None: named[coco.PSEUDO_CATEGORY]}
 

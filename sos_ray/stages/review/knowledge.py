@@ -9,6 +9,7 @@ import numpy as np
 from sos_ray.config import MergeSettings
 from sos_ray.curation import asking, obeying
 from sos_ray.curation.learning import NothingToLearnError
+from sos_ray.formats.classes import annotated_names
 from sos_ray.stages.pairing import Pairing, taught
 from sos_ray.store.shelf import Shelf
 
@@ -73,7 +74,7 @@ def _figures(pairing: Pairing, shelf: Shelf) -> dict[str, Any]:
     quick = replace(pairing, rules=replace(pairing.rules, clean=False))
     counts, scores = Counter[str | None](), []
     for kept in (quick.select(each, Counter()) for each in shelf.sample):
-        counts.update([None] * len(kept) if kept.class_names is None else kept.class_names)
+        counts.update(kept.names)
         scores += kept.scores.tolist()
     scale, sheets = len(pairing.labeled) / len(shelf.sample), pairing.decisions.sheets.values()
     verdicts = [each for sheet in sheets for each in sheet.verdicts if each.ruling != "spared"]
@@ -102,7 +103,5 @@ def _figures(pairing: Pairing, shelf: Shelf) -> dict[str, Any]:
 
 def class_names(pairing: Pairing) -> list[str]:
     """Those of the annotations, and then those of the verdicts."""
-    dataset = pairing.originals
-    used = {each.category_id for each in dataset.annotations if dataset.is_original(each)}
-    own = [str(each["name"]) for each in dataset.categories if each["id"] in used]
+    own = annotated_names(pairing.originals)
     return list(dict.fromkeys([*own, *pairing.decisions.class_names()]))
