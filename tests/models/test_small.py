@@ -98,3 +98,18 @@ def test_a_window_without_an_object_reaches_every_weight(monkeypatch):
     losses["loss"].backward()
     assert losses["loss_bbox"] == 0 < losses["loss"] < 100
     assert all(each.grad is not None for each in trainee.model.parameters() if each.requires_grad)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("epochs", "views"), [(6, 1), (30, 2)])
+def test_a_short_schedule_computes_an_images_tokens_once(epochs, views, monkeypatch):
+    rules = TrainSettings(preset="dinov2", short_side=64, batch_size=1, iterations=epochs)
+    network, calls = trainable.of(rules), []
+    trainee = network.build(network.config_for(rules, trainable.Facts()), torch.device("cpu"), None)
+    tokens = trainee.model.backbone.tokens
+    monkeypatch.setattr(trainee.model.backbone, "tokens", lambda x: calls.append(x) or tokens(x))
+    sample = trainee.transform(picture(), [Instance((8, 8, 30, 24), False, box(8, 8, 30, 24))])
+    torch.manual_seed(0)
+    for _ in range(6):
+        trainee.losses(trainee.model, [sample])
+    assert len(calls) == views and trainee.one_off.ahead == 0

@@ -17,6 +17,7 @@ _OBJECTS_A_WINDOW = 2  # large ones, side by side
 # Unnamed pseudo annotations leave many objects as background, most of all the small ones. So
 # background counts for less, some images are halved, and some of the tokens' channels are dropped.
 _UNSURE_BACKGROUND, _HALVED, _DROPOUT = 0.3, 0.3, 0.15
+_EPOCHS_FOR_BOTH_WAYS = 10  # with fewer, a second set of tokens costs more than flipping gains
 
 
 def _model(facts: Facts) -> dict[str, Any]:
@@ -65,7 +66,8 @@ def _model(facts: Facts) -> dict[str, Any]:
 
 
 def config_for(settings: TrainSettings, facts: Facts) -> NetworkConfig:
-    scale = settings.scales()[0]
+    scale, views = settings.scales()[0], settings.steps * settings.batch_size
+    both_ways = views >= _EPOCHS_FOR_BOTH_WAYS * facts.images
     return {
         "model": _model(facts),
         "test_pipeline": [{"type": "Resize", "scale": scale, "keep_ratio": True}],
@@ -76,9 +78,8 @@ def config_for(settings: TrainSettings, facts: Facts) -> NetworkConfig:
         "window": max(_LEAST_WINDOW, _OBJECTS_A_WINDOW * facts.large_object * min(scale)),
         "halved": _HALVED * facts.has_unnamed,
         "dropout": _DROPOUT * facts.has_unnamed,
-        "views": min(
-            (4 if facts.has_unnamed else 2) * facts.images, settings.steps * settings.batch_size
-        ),
+        "both_ways": both_ways,
+        "views": min((1 + both_ways) * (1 + facts.has_unnamed) * facts.images, views),
     }
 
 

@@ -53,6 +53,8 @@ class SmallTrainee:
 
     def losses(self, wrapped: nn.Module, samples: list[Any]) -> dict[str, Tensor]:
         (sample,), is_flipped = samples, bool(torch.rand(()) < 0.5)
+        if self.device.type == "cpu" and not self.config["both_ways"]:
+            is_flipped = sample["digest"] < "8"  # half of the images, and always the same half
         image = standardised(sample["pixels"], self.device)
         if is_flipped:
             sample, image = flipped(sample), image.flip(3)
