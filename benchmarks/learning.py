@@ -16,7 +16,8 @@ _LABELS: dict[str, dict[str, Any]] = {
     "fast": {"preset": "fast"},
     "ranked": {"preset": "ranked"},
     "authors": {"preset": "authors"},
-    "authors-tiny": {"preset": "authors", "sam": "sam2-tiny"},
+    # SAM 2 scores its masks lower, and the authors' floor of 0.9 would leave it few.
+    "authors-tiny": {"preset": "authors", "sam": "sam2-tiny", "min_score": 0.7},
 }
 
 
@@ -65,6 +66,7 @@ def coco(
     data: Path,
     work: Path,
     arms: Annotated[list[str], typer.Argument(help=f"originals, or {', '.join(_LABELS)}")],
+    iterations: int | None = None,
 ) -> None:
     """DATA holds images/, train.json and test.json. VOC is known, and the rest is evaluated."""
     images, originals = data / "images", data / "train.json"
@@ -74,7 +76,9 @@ def coco(
             labels, flags = work / f"{arm}.json", []
             sos_ray.label(images, work / f"{arm}-run", originals, **_LABELS[arm])
             sos_ray.merge(work / f"{arm}-run", labels, originals, known="voc")
-        table({arm: measured(labels, images, data / "test.json", work / arm, *flags, known="voc")})
+        model = work / (f"{arm}-{iterations}" if iterations else arm)
+        flags += [f"--set=iterations={iterations}"] * bool(iterations)
+        table({arm: measured(labels, images, data / "test.json", model, *flags, known="voc")})
 
 
 if __name__ == "__main__":

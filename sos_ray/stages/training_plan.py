@@ -18,6 +18,7 @@ _MOST_ENLARGED = 2
 _LEAST_SIDE = 384
 _LARGE_POOL_EPOCHS = 12
 _FEWEST_VIEWS = 600
+_VIEWS_OF_UNNAMED = 3000
 _LEAST_SHARE = 0.2  # of the schedule, for a model that starts from another
 _SHARE_FOR_NEW_CLASSES = 0.5
 
@@ -67,6 +68,8 @@ def completed(
         return settings.changed(iterations=settings.iterations or steps)
     budget = _ON_GPUS if has_gpus() else _WITH_BF16 if _takes_bf16(settings) else _ON_CPUS
     most = max(budget.views, _LARGE_POOL_EPOCHS * count) if budget is _ON_GPUS else budget.views
+    if data.facts().has_unnamed:  # any longer, and it learns that the unlabeled are background
+        most = min(most, max(_VIEWS_OF_UNNAMED, _LARGE_POOL_EPOCHS * count))
     views = min(max(budget.epochs * count, _FEWEST_VIEWS), most) * (share or 1)
     batch_size = max(budget.batch_size, settings.workers or 1)
     if "batch_size" in settings.model_fields_set:

@@ -5,11 +5,12 @@ import pytest
 
 from sos_ray import InputError
 from sos_ray.config import TrainSettings
+from sos_ray.formats.coco import PSEUDO_CATEGORY
 from sos_ray.stages import training_plan
 from sos_ray.stages.training_data import TrainingData
 from sos_ray.storage import Location
 from sos_ray.store.model import name_digests
-from tests.support.tools import annotation, box, dataset, make_pool, save
+from tests.support.tools import annotation, box, dataset, load, make_pool, save
 
 SIZE = 1000, 800
 SMALL = TrainSettings(preset="dinov2")
@@ -55,6 +56,20 @@ def test_small_objects_get_more_pixels_and_a_warm_start_fewer_steps(tmp_path):
     assert 0 < chosen(70, share).steps <= chosen(70).steps / 4
     given = chosen(20, share, short_side=96, iterations=7, batch_size=3)
     assert (given.short_side, given.steps, given.batch_size) == (96, 7, 3)
+
+
+def test_unnamed_pseudo_annotations_get_a_shorter_schedule_on_gpus(tmp_path):
+    def views(data):
+        chosen = training_plan.completed(SMALL, data, None, lambda: True)
+        return chosen.steps * chosen.batch_size
+
+    data = data_of(tmp_path, 100)
+    assert views(data) == 6000
+    content = load(tmp_path / "a.json")
+    content["categories"][0]["name"] = PSEUDO_CATEGORY
+    content["annotations"] = [each | {"pseudo": True} for each in content["annotations"]]
+    file = save(tmp_path / "b.json", content)
+    assert views(TrainingData.read(file, Location.of(tmp_path), SMALL)) == 3000
 
 
 def test_only_hand_annotated_images_are_held_out(tmp_path):
