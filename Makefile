@@ -11,7 +11,9 @@ demo: .venv/.installed
 	.venv/bin/sos-ray demo
 
 # Two files at a time. A thread that spins while it waits would then take the other's core.
+# Tests start Python hundreds of times, so the source is compiled ahead.
 test: .venv/.installed-dev .venv/readers/.installed .venv/label-studio/.installed
+	.venv/bin/python -m compileall -q sos_ray benchmarks tests/support
 	OMP_WAIT_POLICY=PASSIVE .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 lint: .venv/.installed-dev

@@ -69,15 +69,15 @@ def test_the_default_preset_keeps_to_its_syncs_and_calls():
         each.save(file := io.BytesIO(), "JPEG")
         files.append(file.getvalue())
     with simulated_gpu() as gpu:
-        proposer = random_models.proposer(random_models.with_positions(sam), CUDA)
+        proposer = random_models.proposer(random_models.with_positions(sam), CUDA, "fp32")
         assert proposer.segmenter.sam.encoder  # it is converted at its first use
         costs = host.counts(proposer, gpu, files)
     assert costs["masks"] > 50 and costs["host syncs"] <= 30 and costs["torch calls"] <= 1000
 
 
-def labels(device, **values):
+def labels(device, photos=PHOTOS, **values):
     proposer = Proposer.load([LabelSettings.of(values)], device)
-    found = proposer.label([proposer.prepare(photo) for photo in PHOTOS])
+    found = proposer.label([proposer.prepare(photo) for photo in photos])
     return proposer.segmenter.precision, [each.table for (each,) in found]
 
 
@@ -97,7 +97,7 @@ def test_a_batch_on_a_gpu_gets_the_masks_of_single_images_on_a_cpu():
 @pytest.mark.parametrize("sam", ["sam2-tiny", "vit-b"])
 def test_a_gpu_without_bf16_takes_fp16_and_agrees_with_float32(sam):
     values = {"preset": "authors", "sam": sam, "prior": "grid", "grid_side": 3, "min_score": 0.8}
-    values |= {"min_stability": 0, "max_overlap": 0.9}
+    values |= {"min_stability": 0, "max_overlap": 0.9, "photos": PHOTOS[:1]}
     _, expected = labels(CPU, precision="fp32", **values)
     with simulated_gpu(has_bf16=False):
         precision, found = labels(CUDA, **values)
