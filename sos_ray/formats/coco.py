@@ -243,7 +243,8 @@ def from_parts(parts: Parts, file: Location) -> Dataset:
         where = f"{file}: categories[{index}].id"
         written = jsonio.parse(msgspec.json.encode(category.get("id")), Id, where)
         dataset.category_ids[number := id_number(written)] = kept_id(written)
-        dataset.categories.append(category | {"id": number, "name": category.get("name", "")})
+        name = "" if category.get("name") is None else category["name"]
+        dataset.categories.append(category | {"id": number, "name": name})
     titles: dict[int, Any] = {}
     for category in dataset.categories:
         if (other := titles.setdefault(category["id"], category["name"])) != category["name"]:

@@ -141,6 +141,12 @@ def test_a_missing_category_and_a_polygon_past_the_edge(tmp_path):
     assert masks.areas([read.annotations[0].rle((64, 48))])[0] == 100
 
 
+def test_a_category_whose_name_is_null_has_none(tmp_path):
+    content = clean() | {"categories": [{"id": 1, "name": None}, {"id": 2, "name": 0}]}
+    read = coco.read(save(tmp_path / "a.json", content))
+    assert [each["name"] for each in read.categories] == ["", 0]
+
+
 def test_boxes_alone_are_kept_and_suppress(run, tmp_path):
     content = clean()
     each(lambda item: item.update(segmentation=[]))(content)
