@@ -158,7 +158,7 @@ def _fit(examples: list[_Patches], class_weights: np.ndarray) -> tuple[np.ndarra
     variances, axes = np.linalg.eigh(features.T @ features / len(features))
     scales = (variances.clip(0) + 20 * _L2_PENALTY) ** -0.5
     white = np.column_stack([features @ (axes * scales), np.ones(len(features), np.float32)])
-    penalties = _L2_PENALTY * np.append(scales**2, 0)[:, None]
+    penalties = _L2_PENALTY * np.concatenate([scales**2, [0]], dtype=float)[:, None]
     start = np.zeros((white.shape[1], middles.shape[1]))
     start[-1] = np.log((hits.sum(0) + 1e-6) / misses.sum(0))
 
