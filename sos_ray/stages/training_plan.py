@@ -19,7 +19,7 @@ _LEAST_SIDE = 384
 _LARGE_POOL_EPOCHS = 12
 _FEWEST_VIEWS = 600
 _VIEWS_OF_UNNAMED = 3000
-_LEAST_SHARE = 0.2  # of the schedule, for a model that starts from another
+_LEAST_SHARE = 0.15  # of the schedule, for a model that starts from another
 _SHARE_FOR_NEW_CLASSES = 0.5
 
 
