@@ -69,7 +69,7 @@ def test_the_default_preset_keeps_to_its_syncs_and_calls():
         each.save(file := io.BytesIO(), "JPEG")
         files.append(file.getvalue())
     with simulated_gpu() as gpu:
-        proposer = random_models.proposer(random_models.with_positions(sam), CUDA, "fp32")
+        proposer = random_models.proposer(random_models.with_positions(sam), CUDA)
         assert proposer.segmenter.sam.encoder  # it is converted at its first use
         costs = host.counts(proposer, gpu, files)
     assert costs["masks"] > 50 and costs["host syncs"] <= 30 and costs["torch calls"] <= 1000

@@ -128,6 +128,7 @@ def test_correcting_a_picture(page, orchard, start, by_keyboard):
     person, rows = Person(page, by_keyboard), page.locator("#viewer .masks button")
     person.press("p", "Pictures")
     page.get_by_label("Name", exact=True).fill("00 ")
+    page.wait_for_url(lambda url: "search=00" in url)
     expect(page.locator("#count")).to_have_text("8 images, page 1 of 1")
     person.use(page.get_by_label("Open 000.png"))
     person.press("ArrowRight", "Next")

@@ -11,6 +11,7 @@ let isChoosing = false; // among the candidates at a point
 let latestLoad = 0;
 
 const opened = () => listing.pictures[index];
+const cards = () => [...byId("gallery").querySelectorAll("button")];
 
 async function load(page) {
   const values = { search: form.elements.search.value, state: form.elements.state.value, page };
@@ -23,13 +24,16 @@ async function load(page) {
 }
 
 function drawGallery() {
+  const focused = cards().indexOf(document.activeElement);
   byId("gallery").replaceChildren(...listing.pictures.map((picture, place) =>
     card(picture, () => openPicture(place), picture.finished && html("b", {}, "Finished"))));
+  cards()[focused]?.focus();
   byId("count").textContent = `${counted(listing.count, "image")}, page ${listing.page + 1} of ${listing.pages}`;
   announce("view");
 }
 
 function openPicture(place, selectedId) {
+  latestLoad++; // a search that answered now would put another picture at this place
   [index, aim, isChoosing] = [place, null, false];
   viewer.show(opened(), listing.first + index, listing.count);
   address.set({ picture: opened().name });
@@ -123,7 +127,7 @@ viewer.dialog.addEventListener("keydown", (event) => {
 viewer.dialog.onclose = () => {
   address.set({ picture: null });
   drawGallery();
-  byId("gallery").querySelectorAll("button")[index]?.focus();
+  cards()[index]?.focus();
 };
 form.onsubmit = (event) => event.preventDefault();
 form.oninput = () => load(0).catch(complain);
