@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from pathlib import Path
@@ -9,12 +8,6 @@ from hypothesis import HealthCheck, settings
 # No S3 client in a test may look for credentials or a region anywhere else.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
 os.environ["RAY_ADDRESS"] = "local"
-
-# Test files that run side by side each keep to a share of the cores, and so does their private Ray.
-if side_by_side := int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0)):
-    cores = max(1, os.cpu_count() // side_by_side)
-    os.environ["OMP_NUM_THREADS"] = str(cores)
-    os.environ["RAY_OVERRIDE_RESOURCES"] = json.dumps({"CPU": cores})
 
 settings.register_profile(
     "seeded",

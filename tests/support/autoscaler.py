@@ -48,7 +48,7 @@ class Autoscaler:
         }
         steps = "initialization setup head_setup worker_setup head_start_ray worker_start_ray"
         config |= {f"{step}_commands": [] for step in steps.split()}
-        self.env = os.environ | variables | {"RAY_OVERRIDE_RESOURCES": ""}
+        self.env = os.environ | variables
         self.env |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_TMPDIR": str(self.folder)}
         self.env |= {"RAY_ADDRESS": "127.0.0.1:6379", "PYTHONPATH": str(ROOT)}
         self.env |= {"PYTHONUNBUFFERED": "1"}

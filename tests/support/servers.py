@@ -105,7 +105,7 @@ class Cluster:
     def __init__(self, variables):
         self.port, self.dashboard, self.agent, client = free_ports(4)
         self.folder = tempfile.mkdtemp(prefix="ray")  # short: it holds sockets
-        self.env = os.environ | variables | {"RAY_OVERRIDE_RESOURCES": ""}
+        self.env = os.environ | variables
         self.env |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_TMPDIR": self.folder}
         self.env |= {"RAY_ADDRESS": f"127.0.0.1:{self.port}", "PYTHONPATH": str(ROOT)}
         self.env |= {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
