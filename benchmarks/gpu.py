@@ -82,7 +82,7 @@ def actor(name: str, batch: int, repeats: int, together: Any) -> tuple[float, np
         )
         with lock:
             begun = proposer.begin(prepared)
-        list(threads.map(lambda variants: variants[0](), begun))
+        list(threads.map(lambda variants: variants[0].finish(), begun))
 
     task(0)
     together.wait()

@@ -25,7 +25,7 @@ def counts(proposer: Proposer, gpu: SimulatedGpu, files: list[bytes]) -> dict[st
     resizing.cache_clear()  # in most pools, sizes vary
     begun = proposer.begin(batch)
     calls = gpu.calls.total()
-    tables = [finish().table for (finish,) in begun]
+    tables = [each.finish().table for (each,) in begun]
     assert gpu.calls.total() == calls, "finishing must leave torch alone"
     totals = {"masks": sum(map(len, tables)), "host syncs": gpu.syncs.total(), "torch calls": calls}
     return {name: total / len(files) for name, total in totals.items()}
@@ -41,8 +41,8 @@ def milliseconds(proposer: Proposer, gpu: SimulatedGpu, files: list[bytes]) -> d
     begun = proposer.begin(batch)
     times.append(time.perf_counter())
     assert not list(gpu.replay), "the calls must be those that were recorded"
-    for (finish,) in begun:
-        finish()
+    for (each,) in begun:
+        each.finish()
     times.append(time.perf_counter())
     names = "decoding and resizing, ms", "holding the model, ms", "finishing, ms"
     return dict(zip(names, np.diff(times) * 1000 / len(files), strict=True))

@@ -60,7 +60,7 @@ class StandIn:
             if self.all_offline or os.readlink(self.offline) == str(os.getpid()):
                 raise OSError("the weights could not be downloaded")
 
-    def prepare(self, image: Image.Image, name: str) -> tuple[str, tuple[int, int], int]:
+    def prepare(self, image: Image.Image, name: str, _: object) -> tuple[str, tuple[int, int], int]:
         return name, image.size, zlib.crc32(image.resize((8, 8), 0).tobytes())
 
     def process(self, batch: list[tuple[str, tuple[int, int], int]]) -> list[dict[str, Any]]:

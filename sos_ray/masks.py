@@ -14,6 +14,7 @@ MAX_PIXELS = 200_000_000
 _ONE_PIXEL_MORE = np.array([-1.0, -1.0, 2.0, 2.0])
 _MAX_RUN = 2**32 - 1
 _CHEAP_TO_DECODE = 100_000  # pixels
+_COMPARED_AT_ONCE = 512  # masks
 
 Rle = dict[str, Any]
 """COCO's compressed form: `{"size": [height, width], "counts": text}`."""
@@ -103,6 +104,10 @@ def union(rles: Sequence[Rle]) -> Rle:
     return _as_text(coco_mask.merge(list(rles)))
 
 
+def intersection(rles: Sequence[Rle]) -> Rle:
+    return _as_text(coco_mask.merge(list(rles), intersect=True))
+
+
 def areas(rles: Sequence[Rle]) -> np.ndarray:
     """(n,) pixel counts. Raises ValueError for counts that are not an RLE of their size."""
     return np.asarray(coco_mask.area(list(rles)) if rles else [], np.int64)
@@ -161,4 +166,15 @@ def without_clashes(clashes: np.ndarray) -> list[int]:
         if not lost[index]:
             kept.append(index)
             lost |= clashes[index]
+    return kept
+
+
+def distinct(rles: Sequence[Rle], max_overlap: float) -> list[int]:
+    """Of masks from the best down, each that overlaps no kept one by more than `max_overlap`."""
+    kept: list[int] = []
+    for start in range(0, len(rles), _COMPARED_AT_ONCE):
+        some = rles[start : start + _COMPARED_AT_ONCE]
+        free = np.flatnonzero((iou(some, [rles[index] for index in kept]) <= max_overlap).all(1))
+        some = [some[index] for index in free.tolist()]
+        kept += (start + free[without_clashes(iou(some, some) > max_overlap)]).tolist()
     return kept

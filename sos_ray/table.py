@@ -168,27 +168,33 @@ class MaskTable:
             rows(self.levels) if is_tree else None,
         )
 
-    def followed_by(self, other: "MaskTable") -> "MaskTable":
-        """These masks, and then some more of the same image. None of these may be a part."""
-        if not len(self) or not len(other):
-            return other if len(other) else self
+    def followed_by(self, *others: "MaskTable") -> "MaskTable":
+        """These masks, and then more of the same image. Only the last table may have parts."""
+        tables = [each for each in (self, *others) if len(each)] or [self]
+        if len(tables) == 1:
+            return tables[0]
 
         def joined(name: str, blank: Any = None) -> Any:
-            columns = [getattr(each, name) for each in (self, other)]
+            columns = [getattr(each, name) for each in tables]
             if all(column is None for column in columns):
                 return None
-            pairs = zip(columns, (self, other), strict=True)
+            pairs = zip(columns, tables, strict=True)
             return np.concatenate([np.full(len(t), blank) if c is None else c for c, t in pairs])
 
-        parents = joined("parents", NONE)
+        parents, before_last = joined("parents", NONE), sum(map(len, tables[:-1]))
         return replace(
-            self,
-            counts=self.counts + other.counts,
-            parents=None if parents is None else parents + len(self) * (parents != NONE),
+            tables[0],
+            counts=[counts for each in tables for counts in each.counts],
+            parents=None if parents is None else parents + before_last * (parents != NONE),
             fixed_ids=joined("ids"),
             fixed_levels=joined("levels"),
             **{name: joined(name) for name in _PLAIN_COLUMNS},
         )
+
+    def edges_reached(self, margin: float) -> np.ndarray:
+        """(n, 4) bool: which lie within `margin` pixels of the left, top, right and bottom."""
+        corners, sides = self.boxes[:, :2], self.boxes[:, 2:]
+        return np.hstack([corners, self.size - corners - sides]) <= margin
 
     def with_shapes(self, rles: Sequence[masks.Rle]) -> "MaskTable":
         """The same masks, under the same ids, with other pixels."""

@@ -36,6 +36,9 @@ TruthFile = Annotated[str, Option(metavar="FILE", help=f"The true objects: {_FOR
 Known = Annotated[
     str | None, Option(metavar="voc|all|none|NAME,NAME", help="The classes that count as known.")
 ]
+Tile = Annotated[
+    str | None, Option(metavar="auto|off|PIXELS", help="Cut large images into tiles of this side.")
+]
 Config = Annotated[str | None, Option(metavar="FILE", help="Settings in YAML.")]
 Changes = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
@@ -101,12 +104,13 @@ def label(
     precision: Annotated[
         str | None, Option(metavar="auto|fp32|bf16|fp16|int8", help="Default: auto.")
     ] = None,
+    tile: Tile = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
     """Find object masks in a pool of images. Run it again to resume."""
-    flags = {"preset": preset, "sam": sam, "precision": precision, "model": model}
+    flags = {"preset": preset, "sam": sam, "precision": precision, "model": model, "tile": tile}
     flags |= {"examples": examples, "search_again": "true" if search_again else None}
     execute(
         lambda: sos_ray.label(
@@ -185,13 +189,14 @@ def train(
         str | None,
         Option(metavar="MODEL", help="Start from a model, or an MMDetection checkpoint."),
     ] = None,
+    tile: Tile = None,
     known: Known = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
 ) -> None:
     """Train a Mask R-CNN. Run it again to resume."""
-    flags = {"preset": preset, "known": known, "classes": classes, "init": init}
+    flags = {"preset": preset, "known": known, "classes": classes, "init": init, "tile": tile}
     execute(
         lambda: sos_ray.train(file, images, out, **_settings("train", config, changes, **flags)),
         as_json,
@@ -204,6 +209,7 @@ def predict(
     images: Images,
     out: OutFile,
     annotations: Subset = None,
+    tile: Tile = None,
     config: Config = None,
     changes: Changes = None,
     as_json: Json = False,
@@ -211,7 +217,7 @@ def predict(
     """Run a trained model over images, and write COCO results."""
     execute(
         lambda: sos_ray.predict(
-            model, images, out, annotations, **_settings("predict", config, changes)
+            model, images, out, annotations, **_settings("predict", config, changes, tile=tile)
         ),
         as_json,
     )

@@ -28,6 +28,7 @@ SHORT_KEYS = {
     "dino_size": "backbones.dino_size",
     "ranking": "ranking.enabled",
     "later_prompts": "ranking.later_prompts",
+    "adaptive_search": "ranking.adaptive_search",
     "min_score": "selection.min_score",
     "min_stability": "selection.min_stability",
     "max_overlap": "selection.max_overlap",

@@ -1,6 +1,6 @@
 """The settings of `label`, by component. Each declared default is that of the default preset.
 
-A new setting must have as its default what earlier releases did: stored runs are taken to have it.
+Stored runs are taken to have a new setting at its default, or else at its value in `AS_BEFORE`.
 """
 
 from collections.abc import Mapping
@@ -19,11 +19,15 @@ from sos_ray.config.section import (
     Share,
     Side,
     Text,
+    Tile,
     Whole,
     chosen,
 )
 
 DINOV2 = "timm/vit_small_patch14_reg4_dinov2.lvd142m"
+
+AS_BEFORE: dict[str, Any] = {"tile": "off", "ranking.adaptive_search": False}
+"""What was done before these settings existed. A run that began then goes on that way."""
 
 
 class SamSettings(Section):
@@ -62,6 +66,7 @@ class BackboneSettings(Section):
 class RankingSettings(Section):
     enabled: bool = True
     later_prompts: Annotated[Whole, Field(le=1024)] = 96
+    adaptive_search: bool = True
 
 
 class SelectionSettings(Section):
@@ -78,6 +83,7 @@ class BottomUpSettings(Section):
 # Values are laid over each other in this order: the SOS authors', the prior's, the preset's, and
 # the user's.
 _AUTHORS = {
+    "tile": "off",
     "prior.name": "dino",
     "prior.floor": 0.5,
     "prior.prompts": 50,
@@ -100,6 +106,7 @@ PRIOR_DEFAULTS: dict[str, dict[str, Any]] = {
     "cam": {"prior.spacing": 11, "prior.floor": 0.7},  # 4 px of 224
     "unet": {"prior.spacing": 10, "prior.floor": 0.3},
 }
+_PRIORS_OF_WHOLE_IMAGES = "gt", "dist", "deepgaze", "maps"
 PRIOR_SOURCES = {
     "dist": "a COCO file",
     "gt": "a COCO file",
@@ -127,6 +134,7 @@ class LabelSettings(PoolSettings):
     segmenter: Literal["sam", "bottom-up"] = "sam"
     precision: Literal["auto", "fp32", "bf16", "fp16", "int8"] = "auto"
     seed: Seed = 0
+    tile: Tile = "auto"
     appearance: bool = True
     examples: Text | None = None
     examples_known: Known = "all"
@@ -154,9 +162,16 @@ class LabelSettings(PoolSettings):
             raise ValueError("bottom-up has neither ranking nor int8")
         if self.segmenter == "bottom-up" and self.examples:
             raise ValueError("examples steer SAM's prompts, and bottom-up has none")
+        if isinstance(self.tile, int) and not self.can_tile:
+            what = "bottom-up" if self.segmenter == "bottom-up" else f"prior {self.prior.name}"
+            raise ValueError(f"tile: {what} takes whole images alone")
         if (needed := PRIOR_SOURCES.get(self.prior.name)) and self.prior.source is None:
             raise ValueError(f"prior {self.prior.name} needs prior_source: {needed}")
         return self
+
+    @property
+    def can_tile(self) -> bool:
+        return self.segmenter == "sam" and self.prior.name not in _PRIORS_OF_WHOLE_IMAGES
 
     @classmethod
     def declared(cls) -> dict[str, Any]:

@@ -28,6 +28,19 @@ Side = Annotated[int, Field(ge=32, le=4096)]
 Text = Annotated[str, BeforeValidator(lambda v: str(v) if hasattr(v, "__fspath__") else v)]
 WAIT_MINUTES = 20  # a new GPU node must start, and pull an image of several GB
 
+_TILE_SIDES = range(128, 16_385)
+
+
+def _tile(value: Any) -> Any:
+    text = "off" if value is False else str(value).strip().lower()  # YAML 1.1 reads `off` so
+    if text in ("auto", "off"):
+        return text
+    if text.isdecimal() and int(text) in _TILE_SIDES:
+        return int(text)
+    raise ValueError(f"must be auto, off, or pixels from {_TILE_SIDES[0]} to {_TILE_SIDES[-1]}")
+
+
+Tile = Annotated[Literal["auto", "off"] | int, BeforeValidator(_tile)]
 Known = str | list[str]
 Device = Literal["auto", "cpu", "cuda"]
 

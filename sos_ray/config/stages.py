@@ -15,6 +15,7 @@ from sos_ray.config.section import (
     Seed,
     Share,
     Text,
+    Tile,
     Whole,
 )
 from sos_ray.config.train import TrainSettings
@@ -46,6 +47,11 @@ class PredictSettings(PoolSettings):
 
     min_score: Share | None = None  # these two are the model's own, unless given
     max_detections: Annotated[Count, Field(le=1500)] | None = None
+    tile: Tile = "auto"  # as the model was trained
+
+    def identity(self) -> dict[str, Any]:
+        """The part of the recipe by which results are known to be up to date."""
+        return {k: v for k, v in self.recipe().items() if (k, v) != ("tile", "auto")}
 
 
 class TruthSettings(Section):

@@ -17,6 +17,7 @@ from sos_ray.config.section import (
     Share,
     Side,
     Text,
+    Tile,
     Whole,
     chosen,
 )
@@ -76,6 +77,7 @@ class TrainSettings(Section):
     lr_drops: tuple[Share, ...] = (2 / 3, 8 / 9)
     decay: Share = 0  # the last share of the steps, in which the rate falls evenly to 0
     short_side: Side | tuple[Side, Side] | None = None
+    tile: Tile = "auto"
     mmdet_config: Text | None = None
     backbone: Text | None = "timm/resnet50.tv_in1k"
     mixed_precision: bool = True
@@ -110,6 +112,8 @@ class TrainSettings(Section):
         for key in ("val_truth", "short_side", "classes", "init", "hold_out"):
             if getattr(self, key) and not self.is_detector:
                 raise ValueError(f"{key} is for the presets dinov2 and mask-rcnn")
+        if self.tile_side and not self.is_detector:
+            raise ValueError("tile is for the presets dinov2 and mask-rcnn")
         if self.preset == "dinov2" and (self.images_per_pass > 1 or not self.backbone):
             raise ValueError("preset dinov2 needs a backbone, and an images_per_pass of 1")
         return self
@@ -121,6 +125,10 @@ class TrainSettings(Section):
     @property
     def is_detector(self) -> bool:
         return self.preset in ("auto", *DETECTORS)
+
+    @property
+    def tile_side(self) -> int | None:
+        return self.tile if isinstance(self.tile, int) else None
 
     @property
     def steps(self) -> int:

@@ -113,8 +113,7 @@ def _best_objects(
     scores = np.array([round(score, 4) for score in objectness[order].tolist()])
     found = cleaned(replace(found.take(order), scores=scores), rules)
     new = novel(found, originals, rules.max_overlap, len(found), dropped)
-    rles = [found.rle(index) for index in new]
-    kept = masks.without_clashes(masks.iou(rles, rles) > rules.max_overlap)
+    kept = masks.distinct([found.rle(index) for index in new], rules.max_overlap)
     dropped["overlap"] += len(new) - len(kept)
     dropped["cap"] += len(kept[rules.limit :])
     return found.take([new[place] for place in kept[: rules.limit]])

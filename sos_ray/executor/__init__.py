@@ -12,6 +12,7 @@ from sos_ray.config import PoolSettings
 from sos_ray.executor import session
 from sos_ray.executor.meter import Meter
 from sos_ray.executor.training.job import Job
+from sos_ray.formats.images import Again
 from sos_ray.formats.pool import Entry
 from sos_ray.models.examples import Examples
 from sos_ray.storage import Location
@@ -26,7 +27,7 @@ Outcome = Row | Callable[[], Row]
 class Model(Protocol):
     """What an actor holds."""
 
-    def prepare(self, image: Image.Image, given: Any, /) -> Any:
+    def prepare(self, image: Image.Image, given: Any, again: Again, /) -> Any:
         """The work on one image that may run in threads. See `ImageJob.inputs` for `given`."""
 
     def process(self, batch: list[Any], /) -> Sequence[Outcome]:

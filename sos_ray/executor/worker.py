@@ -11,6 +11,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -174,7 +175,8 @@ class Worker:
             return row | {"error": str(error)}, None
         width, height = picture.image.size
         row |= {"width": width, "height": height, "upright": picture.upright}
-        return row, model.prepare(picture.image, inputs.get(entry.name, entry.name))
+        again = partial(images.read_unchanged, self.folder / entry.name, entry.size, row["sha256"])
+        return row, model.prepare(picture.image, inputs.get(entry.name, entry.name), again)
 
     def _process(self, model: Model, batch: list[Any]) -> Sequence[Outcome]:
         """An outcome for each image, or none, to be called again with a smaller batch."""

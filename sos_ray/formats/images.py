@@ -50,6 +50,9 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 Size = tuple[int, int]
 """Width and height in pixels."""
 
+Again = Callable[[], Image.Image]
+"""Gives an image anew, so that the pixels of many large ones need not wait in memory."""
+
 
 @dataclass(frozen=True)
 class Picture:

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,8 +15,11 @@ from sos_ray.errors import ImageError
 from sos_ray.formats import coco, images
 from sos_ray.formats.pool import Entry
 from sos_ray.storage import Location
+from sos_ray.tiling import grid, need
+from sos_ray.tiling.grid import Window
 
 _MAX_ASPECT = 100
+_LEAST_SEEN, _MOSTLY_SEEN = 0.3, 0.7  # of an object's box, in a tile
 
 
 def too_narrow(size: images.Size) -> str | None:
@@ -41,34 +45,77 @@ class Instance(msgspec.Struct, array_like=True):
 
 class Example(msgspec.Struct, array_like=True):
     name: str
-    size: tuple[int, int] | None
+    size: tuple[int, int] | None  # of the image
     instances: list[Instance]
+    window: Window | None = None  # for a tile, in whose pixels the instances then are
+
+
+class View(NamedTuple):
+    """An image, or a tile of it, with the annotations that it shows."""
+
+    entry: Entry
+    annotations: list[coco.Annotation]
+    window: Window | None = None
+
+    @property
+    def size(self) -> images.Size | None:
+        return self.window.size if self.window else self.entry.size
+
+
+def views_of(entry: Entry, annotations: list[coco.Annotation], tile: int | None) -> list[View]:
+    """The tiles that show an object, and the whole picture if one is too large for a tile."""
+    if not entry.size or not (windows := grid.windows(entry.size, tile)):
+        return [View(entry, annotations)]
+    boxes, views = np.array([each.box for each in annotations], float), []
+    most_seen = np.zeros(len(boxes))
+    for window in windows:
+        most_seen = np.maximum(most_seen, shares := window.shares_seen(boxes))
+        if shares.max() >= _LEAST_SEEN:
+            views.append(View(entry, [annotations[n] for n in np.flatnonzero(shares)], window))
+    if (most_seen < _MOSTLY_SEEN).any():
+        visible = ~need.vanish(boxes, max(entry.size)) | (most_seen < _MOSTLY_SEEN)
+        views.append(View(entry, [*compress(annotations, visible)]))
+    return views
+
+
+def _instance(each: coco.Annotation, view: View, has_crowds: bool) -> tuple[Any, ...]:
+    """The first fields of an `Instance`. A sliver of an object is passed over like a crowd."""
+    box, is_crowd, shape = each.box, each.crowd and has_crowds, each.segmentation()
+    if (window := view.window) and (size := view.entry.size):
+        is_crowd |= bool(window.shares_seen(np.array([box], float))[0] < _LEAST_SEEN)
+        part = window.cut_out(each.rle(size))
+        box, shape = tuple(masks.boxes([part])[0].tolist()), part if each.has_mask else []
+    return box, is_crowd, shape
 
 
 @dataclass(frozen=True)
 class Examples:
     data: Any  # (bytes,) uint8: a NumPy array, or a tensor in shared memory
     ends: np.ndarray
+    sources: np.ndarray  # for each, the number of its image, which tiles have in common
 
     @staticmethod
     def pack(
-        dataset: coco.Dataset,
-        entries: Iterable[Entry],
-        has_crowds: bool,
-        labels: Mapping[int, int] | None = None,
+        views: Iterable[View], has_crowds: bool, labels: Mapping[int, int] | None = None
     ) -> "Examples":
         """`labels` are by category id. Without them, all objects are of one class."""
-        data, ends = bytearray(), [0]
-        for entry in entries:
+        data, ends, numbers, sources = bytearray(), [0], dict[str, int](), []
+        for view in views:
+            # Label 0 and no window are left out, so that a model keeps its fingerprint.
             instances = [
-                (each.box, each.crowd and has_crowds, each.segmentation())
-                # Label 0 is left out, so that a model without classes keeps its fingerprint.
+                _instance(each, view, has_crowds)
                 + ((label,) if labels and (label := labels.get(each.category_id)) else ())
-                for each in dataset.by_image[entry.id]
+                for each in view.annotations
             ]
-            data += msgspec.json.encode((entry.name, entry.size, instances))
+            window = [view.window] if view.window else []
+            data += msgspec.json.encode((view.entry.name, view.entry.size, instances, *window))
             ends.append(len(data))
-        return Examples(np.frombuffer(data, np.uint8), np.array(ends))
+            sources.append(numbers.setdefault(view.entry.name, len(numbers)))
+        return Examples(np.frombuffer(data, np.uint8), np.array(ends), np.array(sources))
+
+    @property
+    def images(self) -> int:
+        return int(self.sources[-1]) + 1
 
     def __len__(self) -> int:
         return len(self.ends) - 1

@@ -7,10 +7,11 @@ from PIL import Image
 
 from sos_ray.config import TrainSettings
 from sos_ray.models.examples import Instance
-from sos_ray.table import MaskTable
 
 if TYPE_CHECKING:
     import torch
+
+    from sos_ray.models.mmdet.inference import Detector
 
 NetworkConfig = dict[str, Any]
 """Plain data, whose `repr` is part of a model's fingerprint. Every network's has these keys:
@@ -30,7 +31,7 @@ A sample that gives its size as `bytes` is the same every time, and may be kept.
 class Facts(NamedTuple):
     """What a network needs to know of the training data."""
 
-    images: int = 1
+    images: int = 1  # a tile counts as one
     classes: int = 0  # where they are kept
     most_objects: int = 1  # in one image
     large_object: float = 1  # the length of a large one, in short sides of its image
@@ -56,7 +57,7 @@ class Trainee(Protocol):
     def losses(self, wrapped: "torch.nn.Module", samples: list[Any]) -> dict[str, "torch.Tensor"]:
         """Each term by name, and their sum as `loss`. `wrapped` is `model`, perhaps in DDP."""
 
-    def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable] | None:
+    def predictor(self, names: Sequence[str]) -> "Detector | None":
         """What finds objects with today's weights, if the network can. `names` are its classes."""
 
 

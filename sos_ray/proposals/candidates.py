@@ -22,6 +22,7 @@ class Candidates:
     slots: list[int] = field(default_factory=list)  # 3 x the prompt, plus which of its masks
     dropped: Counter[str] = field(default_factory=Counter)
     _logits: list[Tensor] = field(default_factory=list)
+    _shared: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -44,14 +45,23 @@ class Candidates:
             self._logits = [torch.cat(self._logits)]
         return self._logits[0]
 
+    @property
+    def pixel_share(self) -> float:
+        """A coarse pixel's area, as a share of the square on the image's long side."""
+        height, width = self.rows.length, self.columns.length
+        return min(height, width) / max(height, width) / (self.shape[0] * self.shape[1])
+
     def picture(self, logits: Tensor) -> Tensor:
         """Without SAM's padding."""
         return logits[:, : self.shape[0], : self.shape[1]]
 
     def shared_areas(self) -> np.ndarray:
         """(n, n): the coarse pixels that each two have in common. The diagonal is their areas."""
-        inside = (self.picture(self.logits) > 0).flatten(1).float()
-        return hardware.linear(inside, inside, None).cpu().numpy()
+        if (known := len(self._shared)) < len(self):
+            inside = (self.picture(self.logits) > 0).flatten(1).float()
+            new = hardware.linear(inside[known:], inside, None).cpu().numpy()
+            self._shared = np.vstack([np.hstack([self._shared, new[:, :known].T]), new])
+        return self._shared
 
     def take(self, indices: np.ndarray) -> Tensor:
         """The logits of some."""

@@ -4,7 +4,6 @@ For each class, a logistic regression on DINOv2's patches tells the middle of an
 from all else. Its peaks are the prompts, so an image gets as many as it has look-alikes.
 """
 
-import logging
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,16 +11,14 @@ import cv2
 import numpy as np
 
 from sos_ray import masks
-from sos_ray.errors import ImageError, InputError
-from sos_ray.formats import images
-from sos_ray.formats.examples import Example, Examples
+from sos_ray.formats.examples import Examples
+from sos_ray.proposals import example_views
 from sos_ray.proposals.appearance import cover
 from sos_ray.proposals.priors.dinov2 import Dinov2
 from sos_ray.proposals.records import Prepared
 from sos_ray.proposals.sam.grid import SIDE
 from sos_ray.proposals.sampling import Prompts
-
-log = logging.getLogger(__name__)
+from sos_ray.tiling import need
 
 MIN_SCORE = 0.15
 """SAM's floor for these prompts. It doubts many a good mask of a thing that is new to it."""
@@ -46,40 +43,33 @@ class _Patches:
     features: np.ndarray  # (n, width)
     middles: np.ndarray  # (n, classes), from 0 to 1
     weights: np.ndarray  # (n,): how many patches each stands for
+    fold: int
 
 
 class Guide:
-    def __init__(self, examples: Examples, model: Dinov2) -> None:
-        self.model, self.examples, pictures = model, list[Example](), []
-        causes = []
-        for example in examples.chosen:
-            try:
-                picture = images.read(examples.folder / example.name, example.size)
-            except ImageError as error:
-                causes.append(f"{example.name}: {error}")
-                continue
-            self.examples.append(example)
-            pictures.append(Prepared.of(picture, example.name, SIDE))
-        counts = Counter(name for example in self.examples for name in example.classes)
-        if not counts:
-            raise InputError(f"no example of {examples.source} can be used: {causes[0]}")
-        for cause in causes:
-            log.warning("An example is passed over: %s", cause)
+    def __init__(self, examples: Examples, model: Dinov2, tile: int | None = None) -> None:
+        """With `tile`, it learns from the examples' tiles of that side."""
+        self.examples, self.model = examples, model
+        views = example_views.read(examples, tile)
+        counts = Counter(name for view in views for name in view.classes)
         self._classes = {name: index for index, name in enumerate(sorted(counts))}
         # So that a class of one example is prompted too.
         rarity = max(counts.values()) / np.array([counts[name] for name in self._classes])
         self._class_weights = np.sqrt(rarity).clip(max=_MOST_CLASS_WEIGHT).astype(np.float32)
-        self.side = self._side(pictures)
-        self._patches = [*map(self._sampled, self.examples, pictures)]
-        self._folds = {each.name: n % _FOLDS for n, each in enumerate(self.examples)}
+        boxes = masks.boxes([rle for view in views for rle in view.objects])
+        long_sides = np.array([max(view.picture.size) for view in views for _ in view.objects])
+        self.side = self._side(np.sqrt(boxes[:, 2] * boxes[:, 3]) / long_sides)
+        self.tile = need.side_for_objects(boxes, long_sides)  # that the objects call for
+        names = dict.fromkeys(view.picture.name for view in views)
+        self._folds = {name: n % _FOLDS for n, name in enumerate(names)}
+        self._patches = [self._sampled(view, _MOST_PATCHES / len(views)) for view in views]
         self._fitted: dict[int | None, tuple[np.ndarray, np.ndarray]] = {}
 
-    def _side(self, pictures: list[Prepared]) -> int:
-        shares = [
-            np.sqrt(each.box[2] * each.box[3]) / max(picture.size)
-            for example, picture in zip(self.examples, pictures, strict=True)
-            for each in example.objects
-        ]
+    def for_tiles(self, side: int) -> "Guide":
+        return Guide(self.examples, self.model, side)
+
+    def _side(self, shares: np.ndarray) -> int:
+        """At which DINOv2 sees a picture, of whose long side the objects span these `shares`."""
         usual = self.model.long_side
         is_small = np.quantile(shares, 0.25) * usual < _SMALL_OBJECT * self.model.patch
         return max(usual, min(SIDE, round(usual * _LARGER))) if is_small else usual
@@ -93,26 +83,26 @@ class Guide:
             return [each.features.cpu().numpy() for each in self.model.patches(batch)]
         return [features.cpu().numpy() for _, features, _ in self.model.look(batch, self.side)]
 
-    def _sampled(self, example: Example, picture: Prepared) -> _Patches:
-        (features,) = self._features([picture])
+    def _sampled(self, view: example_views.View, count: float) -> _Patches:
+        (features,) = self._features([view.picture])
         rows, columns, width = features.shape
         middles = np.zeros((len(self._classes), rows, columns), np.float32)
-        for each, name in zip(example.objects, example.classes, strict=True):
+        for rle, name in zip(view.objects, view.classes, strict=True):
             own = middles[self._classes[name]]
-            np.maximum(own, _middle(each.rle(picture.size), rows, columns), out=own)
+            np.maximum(own, _middle(rle, rows, columns), out=own)
         odds = np.where(middles.max(0) > 0, _MIDDLE_ODDS, 1.0)
-        chances = (odds * _MOST_PATCHES / len(self.examples) / odds.sum()).clip(max=1)
-        for crowd in example.crowds:
-            chances *= cover(crowd.rle(picture.size), rows, columns) < 0.5
-        taken = np.random.default_rng(picture.pixel_seed).random(chances.shape) < chances
-        weights = (1 / chances[taken]).astype(np.float32)
-        return _Patches(features[taken].reshape(-1, width), middles[:, taken].T, weights)
+        chances = (odds * count / odds.sum()).clip(max=1)
+        for crowd in view.crowds:
+            chances *= cover(crowd, rows, columns) < 0.5
+        taken = np.random.default_rng(view.picture.pixel_seed).random(chances.shape) < chances
+        weights, fold = (1 / chances[taken]).astype(np.float32), self._folds[view.picture.name]
+        return _Patches(features[taken].reshape(-1, width), middles[:, taken].T, weights, fold)
 
     def _regression(self, name: str | None) -> tuple[np.ndarray, np.ndarray]:
         """An example is searched by the others alone, so that `merge` can test itself on it."""
-        fold = self._folds.get(name or "")
+        fold = self._folds.get(name)
         if fold not in self._fitted:
-            others = [each for n, each in enumerate(self._patches) if n % _FOLDS != fold]
+            others = [each for each in self._patches if each.fold != fold]
             usable = any(each.middles.any() for each in others)
             self._fitted[fold] = _fit(others if usable else self._patches, self._class_weights)
         return self._fitted[fold]

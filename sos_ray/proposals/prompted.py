@@ -80,7 +80,8 @@ class Variant:
         if patches:
             table = partial(table, feature_names=NAMES, features=features.NONE)
         if not len(found):
-            return lambda: Labels(table([], [], prompts=np.zeros(0, int)), prompts, dropped)
+            nothing = Labels(table([], [], prompts=np.zeros(0, int)), prompts, dropped)
+            return Unfinished(lambda: nothing)
         scores, slots, shared = np.array(found.scores), np.array(found.slots), found.shared_areas()
         max_overlap = self.settings.selection.max_overlap
         listed = selection.shortlist(found.scores, shared, max_overlap)
@@ -99,7 +100,7 @@ class Variant:
             rles = [rles[index] for index in kept]
             return Labels(table(rles, scores[chosen].clip(max=1), **columns), prompts, dropped)
 
-        return finish
+        return Unfinished(finish, np.sqrt(np.diag(shared)[listed] * found.pixel_share))
 
 
 class Prompted:
@@ -116,8 +117,10 @@ class Prompted:
         )
         return cls(sam, [*map(partial(_variant, device), variants, examples)])
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
-        self.sam.pixels(prepared := Prepared.of(image, name, SIDE))
+    def prepare(
+        self, image: Image.Image, name: str | None = None, again: images.Again | None = None
+    ) -> Prepared:
+        self.sam.pixels(prepared := Prepared.of(image, name, SIDE, again))
         for variant in self.variants:
             variant.prepare(prepared)
         return prepared
@@ -126,6 +129,13 @@ class Prompted:
         scene = self.sam.scene(batch)
         by_variant = [variant.begin(self.sam, batch, scene) for variant in self.variants]
         return list(map(list, zip(*by_variant, strict=True)))
+
+    def for_tiles(self, index: int, side: int) -> "Prompted":
+        """One variant alone. Its examples are seen in tiles too, and so at the same scale."""
+        whole = self.variants[index]
+        steering = whole.guide and whole.guide.for_tiles(side)
+        tiled = Variant(whole.settings, whole.prior, whole.dinov2_model, steering)
+        return Prompted(self.sam, [tiled])
 
 
 def _variant(device: torch.device, settings: LabelSettings, examples: Examples | None) -> Variant:

@@ -6,7 +6,7 @@ Labeling has three parts. Just `begin` needs the models, so that `prepare` befor
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import torch
 from PIL import Image
@@ -16,9 +16,11 @@ from sos_ray.formats import images
 from sos_ray.formats.examples import Examples
 from sos_ray.proposals.appearance import with_appearance
 from sos_ray.proposals.priors import dinov2
+from sos_ray.proposals.prompted import Prompted
 from sos_ray.proposals.records import Labels, Prepared, Unfinished
 from sos_ray.proposals.sam.grid import SIDE
 from sos_ray.proposals.segmenters import SEGMENTERS, Segmenter
+from sos_ray.proposals.tiles import Tiler
 from sos_ray.table import MaskTable
 
 Describe = Callable[[MaskTable], MaskTable]
@@ -52,6 +54,7 @@ class Proposer:
         self, segmenter: Segmenter, describers: list[Describer | None], device: torch.device
     ) -> None:
         self.segmenter, self.describers, self.device = segmenter, describers, device
+        self.tilers: dict[int, Tiler] = {}  # by variant
 
     @staticmethod
     def load(
@@ -65,10 +68,29 @@ class Proposer:
         describers = [
             Describer(dinov2.shared(s, device)) if s.appearance else None for s in variants
         ]
-        return Proposer(segmenter, describers, device)
+        proposer = Proposer(segmenter, describers, device)
+        for index, settings in enumerate(variants):
+            if isinstance(segmenter, Prompted) and settings.can_tile and settings.tile != "off":
+                proposer.tilers[index] = proposer._tiler(segmenter, index)
+        return proposer
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
-        prepared = self.segmenter.prepare(image, name)
+    def _tiler(self, segmenter: Prompted, index: int) -> Tiler:
+        @cache
+        def of_tiles(side: int) -> Proposer:
+            return Proposer(segmenter.for_tiles(index, side), [self.describers[index]], self.device)
+
+        def label(tiles: list[Image.Image], name: str | None, side: int) -> list[Labels]:
+            proposer = of_tiles(side)
+            return [each for (each,) in proposer.label([proposer.prepare(t, name) for t in tiles])]
+
+        variant = segmenter.variants[index]
+        return Tiler(variant.settings, variant.guide, label)
+
+    def prepare(
+        self, image: Image.Image, name: str | None = None, again: images.Again | None = None
+    ) -> Prepared:
+        """Without `again`, the result holds on to `image`."""
+        prepared = self.segmenter.prepare(image, name, again or (lambda: image))
         for describer in filter(None, self.describers):
             describer.model.pixels(prepared)
         return prepared
@@ -82,14 +104,19 @@ class Proposer:
             for variants, describe in zip(
                 begun, describer.begin(batch) if describer else (), strict=False
             ):
-                variants[index] = partial(_described, variants[index], describe)
+                described = partial(_described, variants[index].finish, describe)
+                variants[index] = replace(variants[index], finish=described)
+        for image, variants in zip(batch, begun, strict=True):
+            for index, tiler in self.tilers.items():
+                if side := tiler.side(image, variants[index]):
+                    variants[index] = tiler.begin(image, variants[index], side, len(batch))
         return begun
 
     def label(self, batch: list[Prepared]) -> list[list[Labels]]:
         """For each image, each variant's labels."""
-        return [[finish() for finish in variants] for variants in self.begin(batch)]
+        return [[each.finish() for each in variants] for variants in self.begin(batch)]
 
 
-def _described(finish: Unfinished, describe: Describe) -> Labels:
+def _described(finish: Callable[[], Labels], describe: Describe) -> Labels:
     labels = finish()
     return replace(labels, table=describe(labels.table))

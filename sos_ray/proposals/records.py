@@ -21,14 +21,17 @@ class Prepared:
     name: str | None  # within its pool, for the priors that look it up
     small: Image.Image  # at the segmenter's input size
     pixel_seed: int  # from the pixels, so that a picture gets the same prompts under any name
+    again: images.Again | None = None  # its full pixels, in case that it needs tiles
     draws: dict[int, Draws] = field(default_factory=dict, init=False)  # made ahead, by seed
     _resized: dict[images.Size, np.ndarray] = field(default_factory=dict, init=False)
 
     @staticmethod
-    def of(image: Image.Image, name: str | None, long_side: int) -> "Prepared":
+    def of(
+        image: Image.Image, name: str | None, long_side: int, again: images.Again | None = None
+    ) -> "Prepared":
         small = images.fit(image, long_side)
         pixel_seed = int.from_bytes(hashlib.sha256(small.tobytes()).digest())
-        return Prepared(image.size, name, small, pixel_seed)
+        return Prepared(image.size, name, small, pixel_seed, again)
 
     def pixels(self, size: images.Size) -> np.ndarray:
         """(height, width, 3) uint8. It is kept, so that asking early spares the model the wait."""
@@ -49,5 +52,10 @@ class Labels:
         return list(self.table)
 
 
-Unfinished = Callable[[], Labels]
-"""The rest of one image's labeling. It needs no model and no GPU, and may run in any thread."""
+@dataclass(frozen=True)
+class Unfinished:
+    """The rest of one image's labeling. It needs no model and no GPU, and may run in any thread."""
+
+    finish: Callable[[], Labels]
+    # (masks,): the square roots of their areas, in long sides of the picture
+    lengths: np.ndarray = field(default_factory=lambda: np.zeros(0))

@@ -1,6 +1,12 @@
-"""A wide search for candidates: later prompts go where the earlier ones have found little."""
+"""A wide search for candidates: later prompts go where the earlier ones have found little.
+
+An adaptive search ends when a round finds next to nothing new. Where the rounds kept finding, the
+image is crowded, and further rounds go to the look-alikes of what was found.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
@@ -8,13 +14,42 @@ import torch
 
 from sos_ray.compute import hardware
 from sos_ray.config import LabelSettings
-from sos_ray.proposals.candidates import Candidates
+from sos_ray.proposals import look_alikes
+from sos_ray.proposals.candidates import Candidates, overlaps
 from sos_ray.proposals.priors.dinov2 import Patches
 from sos_ray.proposals.records import Prepared
-from sos_ray.proposals.sampling import Draws, from_map, pixels_at
+from sos_ray.proposals.sampling import NO_PROMPTS, Draws, from_map, pixels_at
 
 ROUNDS = 3
+_CROWD_ROUNDS = 6  # at most, each with half of `later_prompts`
 _SPACING = 10
+_SAME_OBJECT = 0.5  # IoU
+_GOOD_SCORE = 0.4  # of the way from `min_score` to 1
+# Of some prompts, the share that found a good mask of something new.
+_EXHAUSTED, _STILL_FINDING = 0.05, 0.16
+
+
+@dataclass
+class _Search:
+    """On one image."""
+
+    found: Candidates
+    patches: Patches
+    good_score: float
+    is_over: bool = False
+
+    def good(self) -> np.ndarray:
+        return np.flatnonzero(np.array(self.found.scores) >= self.good_score)
+
+    def end_below(self, share: float, first_prompt: int) -> None:
+        """End unless that share of the prompts from `first_prompt` on found something new."""
+        good, asked = self.good(), len(self.found.points) - first_prompt
+        if self.is_over or not asked or not len(good):
+            self.is_over = True
+            return
+        same = overlaps(self.found.shared_areas())[good][:, good] >= _SAME_OBJECT
+        finders = np.array(self.found.slots)[good[~np.tril(same, -1).any(1)]] // 3
+        self.is_over = len(np.unique(finders[finders >= first_prompt])) < share * asked
 
 
 def search_further(
@@ -26,19 +61,39 @@ def search_further(
     draws: list[Draws],
 ) -> None:
     """`segment` adds to `found` the masks for each image's points."""
-    interests = [(each.attention.amax(0) * each.rarity).cpu().numpy() for each in patches]
-    for share in np.array_split(np.arange(settings.ranking.later_prompts), ROUNDS):
+    ranking, floor = settings.ranking, settings.selection.min_score
+    searches = [
+        _Search(*each, floor + _GOOD_SCORE * (1 - floor))
+        for each in zip(found, patches, strict=True)
+    ]
+    first_later = [len(each.points) for each in found]
+
+    def ask(points: Callable[[int], np.ndarray], least_share: float) -> None:
+        before = [len(each.points) for each in found]
+        segment([NO_PROMPTS.points if s.is_over else points(n) for n, s in enumerate(searches)])
+        if ranking.adaptive_search:
+            for search, first in zip(searches, before, strict=True):
+                search.end_below(least_share, first)
+
+    def unexplored(count: int, n: int) -> np.ndarray:
         rules = settings.prior.model_copy(
-            update={"prompts": len(share), "spacing": _SPACING, "floor": 0}
+            update={"prompts": count, "spacing": _SPACING, "floor": 0}
         )
-        segment(
-            [
-                from_map(_unexplored(own, interest), image.size, rules, own_draws).points
-                for image, own, interest, own_draws in zip(
-                    batch, found, interests, draws, strict=True
-                )
-            ]
+        return from_map(_unexplored(found[n], interests[n]), batch[n].size, rules, draws[n]).points
+
+    def alike(n: int) -> np.ndarray:
+        return look_alikes.points(
+            found[n], searches[n].good(), patches[n], ranking.later_prompts // 2
         )
+
+    interests = [(each.attention.amax(0) * each.rarity).cpu().numpy() for each in patches]
+    for share in np.array_split(np.arange(ranking.later_prompts), ROUNDS):
+        ask(partial(unexplored, len(share)), _EXHAUSTED)
+    if ranking.adaptive_search:
+        for search, first in zip(searches, first_later, strict=True):
+            search.end_below(_STILL_FINDING, first)
+        for _ in range(_CROWD_ROUNDS):
+            ask(alike, _STILL_FINDING)
 
 
 def _unexplored(found: Candidates, interest: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from sos_ray.config import LabelSettings
 from sos_ray.formats.examples import Examples
+from sos_ray.formats.images import Again
 from sos_ray.proposals import prompted
 from sos_ray.proposals.records import Prepared, Unfinished
 
@@ -17,7 +18,9 @@ class Segmenter(Protocol):
 
     precision: str
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+    def prepare(
+        self, image: Image.Image, name: str | None = None, again: Again | None = None
+    ) -> Prepared:
         """The part that needs no model. It may run in other threads, beside `begin`."""
 
     def begin(self, batch: list[Prepared]) -> list[list[Unfinished]]:

@@ -219,7 +219,7 @@ class Experiment:
         entries = pool.list_pool(folder, annotation_files.read(truth) if truth else None)
         return self._once(
             self.results,
-            [model.fingerprint, model.summary["worker_digests"], entries, rules.recipe()],
+            [model.fingerprint, model.summary["worker_digests"], entries, rules.identity()],
             lambda: predict(self.out / "model", folder, self.results, truth, **dict(rules)),
             lambda summary: any(
                 _is_readable(folder, entry)

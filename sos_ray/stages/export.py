@@ -52,6 +52,8 @@ def _to_onnx(model: Place, out: Place, settings: ExportSettings) -> Summary:
     from sos_ray.models.mmdet.onnx_file import onnx_file
 
     stored = Stored.load(file, PredictSettings(min_score=settings.min_score))
+    if stored.tile:
+        log.warning("The file does not tile: give it pieces of about %d px a side", stored.tile)
     target.write(data := onnx_file(stored))
     return {"file": str(target), "megabytes": len(data) / 1e6, "classes": names}
 

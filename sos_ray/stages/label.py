@@ -10,6 +10,7 @@ from typing import Any
 
 from sos_ray import executor
 from sos_ray.config import LabelSettings
+from sos_ray.config.keys import short_name
 from sos_ray.errors import InputError
 from sos_ray.executor import session
 from sos_ray.formats import pool
@@ -72,6 +73,7 @@ def label_together(
         for target, recipe in zip(targets, steered, strict=True):
             run, listing = Run.start(target, recipe.manifest), Listing(str(folder), source, entries)
             run.save_listing(listing)
+            recipe = _as_begun(recipe, run)
             writer = stack.enter_context(closing(Writer(run, recipe.manifest, listing, listed_at)))
             fillings.append(_Filling(recipe, writer, folder))
             writer.add(
@@ -94,6 +96,17 @@ def _with_examples(recipe: Recipe, folder: Location) -> Recipe:
         return recipe
     dataset = read_annotations(settings.examples, settings.examples_known)
     return replace(recipe, examples=Examples.find(dataset, folder))
+
+
+def _as_begun(recipe: Recipe, run: Run) -> Recipe:
+    """So that all of a run's images are labeled in one way."""
+    used, before = recipe.manifest.identity(), run.manifest.as_before
+    if lacking := [short_name(key) for key in before if used.get(key, before[key]) != before[key]]:
+        log.info(
+            "%s began without %s, and goes on so. To have them, take another --out",
+            *(run.folder, " and ".join(lacking)),
+        )
+    return replace(recipe, settings=recipe.settings.changed(before))
 
 
 class _Filling:

@@ -31,7 +31,7 @@ class RowLabeler:
         return [partial(self._row, variants) for variants in self.proposer.begin(batch)]
 
     def _row(self, variants: list[Unfinished]) -> Row:
-        columns = [_columns(finish()) for finish in variants]
+        columns = [_columns(each.finish()) for each in variants]
         return {"precision": self.proposer.segmenter.precision, "variants": columns}
 
 
@@ -41,7 +41,9 @@ class RowDescriber:
     def __init__(self, settings: LabelSettings, device: str) -> None:
         self.describer = Describer(dinov2.shared(settings, hardware.choose_device(device)))
 
-    def prepare(self, image: Image.Image, found: MaskTable) -> tuple[Prepared, MaskTable]:
+    def prepare(
+        self, image: Image.Image, found: MaskTable, _: object
+    ) -> tuple[Prepared, MaskTable]:
         self.describer.model.pixels(prepared := Prepared.of(image, found.image, SIDE))
         return prepared, found
 

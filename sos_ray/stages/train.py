@@ -100,7 +100,7 @@ def _train(annotations: Place, folder: Location, out: Place, asked: TrainSetting
 
     seen = start.seen(data) if start else name_digests([])
     held = data.held_out(asked, seen)
-    learning = data.without(held)
+    learning = data.without(held).tiled(asked.tile if asked.is_detector else "off")
     share = start.share_to_relearn(learning) if start else None
     settings = training_plan.completed(asked, learning, share, has_gpus)
     _announce(settings, learning, held, start)
@@ -108,7 +108,7 @@ def _train(annotations: Place, folder: Location, out: Place, asked: TrainSetting
     is_as_asked = plan == (asked.identity(), None, [])
     job = Job(
         settings=settings,
-        config=trainable.of(settings).config_for(settings, learning.facts()),
+        config=trainable.of(settings).config_for(settings, learning.facts),
         fingerprint=fingerprint,
         plan=fingerprint if is_as_asked else jsonio.fingerprint(fingerprint, plan),
         trained_on=pictures.identity,
@@ -123,7 +123,7 @@ def _train(annotations: Place, folder: Location, out: Place, asked: TrainSetting
         held_out=Check(folder, held, data.truth_of(held)) if held else None,
         shown=(held or learning.entries)[: len(model_folder.PICTURES)],
     )
-    executor.train(job, learning.examples() if held else examples)
+    executor.train(job, learning.examples() if held or learning.tile else examples)
     job.checkpoint.delete()
     _explain(job, data)
     return _summary(target, model_folder.describe(file), trained=True)
@@ -168,6 +168,7 @@ def _history(recipe: str, seen: np.ndarray, data: TrainingData, held: list[pool.
 
 def _choices(settings: TrainSettings, start: _Start | None) -> Summary:
     chosen = settings.model_dump(mode="json", include={"preset", "batch_size", "short_side"})
+    chosen |= {"tile": settings.tile} if settings.tile_side else {}
     return chosen | {"iterations": settings.steps, "started_from": start and str(start.file)}
 
 
@@ -176,6 +177,7 @@ def _announce(
 ) -> None:
     parts = [f"Preset {settings.preset}: {settings.steps} steps of {settings.batch_size} image(s)"]
     parts += [f"at a short side of {settings.short_side}"] * bool(settings.short_side)
+    parts += [f"on {len(data.views)} tiles of {data.tile} px"] * bool(data.tile)
     parts += [f"with {len(data.classes)} classes" if data.classes else "with the classes pooled"]
     parts += [f"starting from {start.file}"] if start else []
     parts += [f"holding out {len(held)} annotated images"] * bool(held)

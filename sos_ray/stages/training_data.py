@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from sos_ray.errors import ImageError, InputError
 from sos_ray.evaluation.truth import Truth
 from sos_ray.formats import coco, pool
 from sos_ray.formats.classes import Category, classes_of
-from sos_ray.models.examples import Examples, read_example, too_narrow
+from sos_ray.models.examples import Examples, View, read_example, too_narrow, views_of
 from sos_ray.models.trainable import Facts
 from sos_ray.stages import Summary
 from sos_ray.stages.inputs import read_annotations
 from sos_ray.storage import Location, Place
 from sos_ray.store.model import name_digests
+from sos_ray.tiling import need
 
 _ENOUGH_TO_HOLD_OUT = 40  # hand-annotated images
 _HELD_SHARE = 0.1
@@ -31,6 +33,7 @@ class TrainingData:
     has_crowds: bool
     classes: list[Category]  # none where they are pooled
     failures: dict[str, str]
+    tile: int | None = None  # the side of the tiles that larger images are cut into
 
     @staticmethod
     def read(annotations: Place, folder: Location, settings: TrainSettings) -> "TrainingData":
@@ -73,19 +76,46 @@ class TrainingData:
         classes = [each for number, each in classes_of(self.dataset).items() if number in used]
         return replace(self, classes=list(dict.fromkeys(classes)))
 
+    def tiled(self, asked: str | int) -> "TrainingData":
+        """`asked` is the setting `tile`."""
+        if asked != "auto":
+            return replace(self, tile=asked) if isinstance(asked, int) else self
+        sides = {entry.id: max(entry.size) for entry in self.entries if entry.size}
+        if not need.may_gain(max(sides.values(), default=0)):
+            return self
+        objects = [each for each in self._objects(self.entries) if each.image_id in sides]
+        boxes, long_sides = zip(
+            *((each.box, sides[each.image_id]) for each in objects), strict=True
+        )
+        return replace(self, tile=need.side_for_objects(np.array(boxes), np.array(long_sides)))
+
+    @cached_property
+    def views(self) -> list[View]:
+        views, by_image = list[View](), self.dataset.by_image
+        for entry in self.entries:
+            try:
+                views += views_of(entry, by_image[entry.id], self.tile)
+            except ImageError as error:
+                raise InputError(f"{entry.name}: {error}") from error
+        return views
+
     def examples(self) -> Examples:
         places = {each: place for place, each in enumerate(self.classes)}
         labels = {number: places.get(c, 0) for number, c in classes_of(self.dataset).items()}
-        return Examples.pack(self.dataset, self.entries, self.has_crowds, labels)
+        return Examples.pack(self.views, self.has_crowds, labels)
 
+    @cached_property
     def facts(self) -> Facts:
-        objects, sizes = self._objects(self.entries), {e.id: e.size for e in self.entries}
-        counts = Counter(each.image_id for each in objects)
-        lengths = [max(a.box[2:]) / min(size) for a in objects if (size := sizes[a.image_id])]
+        shown = [
+            (view.size, [each for each in view.annotations if not (each.crowd and self.has_crowds)])
+            for view in self.views
+        ]
+        lengths = [max(each.box[2:]) / min(size) for size, own in shown if size for each in own]
         large = float(np.quantile(lengths or [1], _LARGE_OBJECT))
+        objects, most = self._objects(self.entries), max(len(own) for _, own in shown)
         unnamed = sum(each.category_id == self.dataset.pseudo_category for each in objects)
         has_unnamed = unnamed >= _MANY_UNNAMED * len(objects)
-        return Facts(len(self.entries), len(self.classes), max(counts.values()), large, has_unnamed)
+        return Facts(len(shown), len(self.classes), most, large, has_unnamed)
 
     def summary(self) -> Summary:
         objects = self._objects(self.entries)

@@ -61,14 +61,15 @@ def completed(
     settings: TrainSettings, data: TrainingData, share: float | None, has_gpus: Callable[[], bool]
 ) -> TrainSettings:
     """With `share`, the model starts from another, and needs that much of a schedule."""
-    count = len(data.entries)
+    count = len(data.views)
+    settings = settings.changed(tile=data.tile) if data.tile else settings
     if settings.preset != "dinov2":
         views = max(_LARGE_POOL_EPOCHS * count * (share or 1), _FEWEST_VIEWS)
         steps = -int(-views // settings.batch_size) if share else PAPER_ITERATIONS
         return settings.changed(iterations=settings.iterations or steps)
     budget = _ON_GPUS if has_gpus() else _WITH_BF16 if _takes_bf16(settings) else _ON_CPUS
     most = max(budget.views, _LARGE_POOL_EPOCHS * count) if budget is _ON_GPUS else budget.views
-    if data.facts().has_unnamed:  # any longer, and it learns that the unlabeled are background
+    if data.facts.has_unnamed:  # any longer, and it learns that the unlabeled are background
         most = min(most, max(_VIEWS_OF_UNNAMED, _LARGE_POOL_EPOCHS * count))
     views = min(max(budget.epochs * count, _FEWEST_VIEWS), most) * (share or 1)
     batch_size = max(budget.batch_size, settings.workers or 1)
@@ -91,10 +92,10 @@ def _takes_bf16(settings: TrainSettings) -> bool:
 def _short_side(data: TrainingData, most: int) -> int:
     """As small as leaves the objects visible, since a step costs what its pixels do."""
     sizes = [
-        (min(entry.size), np.sqrt(each.box[2] * each.box[3]))
-        for entry in data.entries
-        for each in data.dataset.by_image[entry.id]
-        if entry.size and not each.crowd
+        (min(view.size), np.sqrt(each.box[2] * each.box[3]))
+        for view in data.views
+        for each in view.annotations
+        if view.size and not each.crowd
     ]
     if not sizes:
         return most

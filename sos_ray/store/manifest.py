@@ -7,6 +7,7 @@ import msgspec
 
 from sos_ray import config
 from sos_ray.config import keys
+from sos_ray.config.label import AS_BEFORE
 from sos_ray.formats import jsonio, weights
 from sos_ray.storage import Location
 from sos_ray.store import migrations
@@ -28,7 +29,15 @@ def in_use(values: dict[str, Any]) -> dict[str, Any]:
     """Those of the `label` settings, by dotted key, that have a say in the masks."""
     unused = {"preset"}  # only the values that it stands for count
     if values["segmenter"] == "bottom-up":
-        unused |= {"sam", "prior", "backbones", "ranking", "seed", "selection.min_stability"}
+        unused |= {
+            "sam",
+            "prior",
+            "backbones",
+            "ranking",
+            "seed",
+            "selection.min_stability",
+            "tile",
+        }
     else:
         prior, ranking = values["prior.name"], values["ranking.enabled"]
         unused |= {"bottom_up", *(_OF_SOME_PRIORS - _USED_BY_PRIOR.get(prior, _SAMPLING))}
@@ -39,7 +48,7 @@ def in_use(values: dict[str, Any]) -> dict[str, Any]:
         if ranking:
             unused.discard("prior.from_minimum")  # the later prompts are drawn with it
         else:
-            unused.add("ranking.later_prompts")
+            unused |= {"ranking.later_prompts", "ranking.adaptive_search"}
     return {k: v for k, v in values.items() if k not in unused and k.split(".")[0] not in unused}
 
 
@@ -58,21 +67,28 @@ class Manifest(msgspec.Struct):
         """The stored settings, by dotted key."""
         return keys.dotted(self.settings)
 
-    def identity(self) -> dict[str, Any]:
-        """The settings in use, with the weights themselves in place of what they were called.
+    @property
+    def as_before(self) -> dict[str, Any]:
+        """Of `AS_BEFORE`, the settings that are younger than the run."""
+        return {key: value for key, value in AS_BEFORE.items() if key not in self.values}
 
-        A setting that is younger than the run counts as having had its default.
-        """
-        used = in_use(config.LabelSettings.declared() | self.values)
+    def _completed(self) -> dict[str, Any]:
+        return config.LabelSettings.declared() | self.as_before | self.values
+
+    def identity(self) -> dict[str, Any]:
+        """The settings in use, with the weights themselves in place of what they were called."""
+        used = in_use(self._completed())
         return {key: self.weights.get(key, value) for key, value in used.items()}
 
     def differences(self, wanted: "Manifest") -> list[str]:
         """In words, each way in which labeling as `wanted` would give other masks."""
         before, now = self.identity(), wanted.identity()
-        names = config.LabelSettings.declared() | self.values, wanted.values
+        names, defaults = (self._completed(), wanted.values), config.LabelSettings.declared()
         found = []
         for key in before | now:
             then, given = (each.get(key) for each in names)
+            if key in self.as_before and given in (None, defaults[key]):
+                continue
             if key in before and key not in wanted.values:
                 found.append(f"{key} is a setting of a later version of sos-ray")
             elif key in before and key in now and before[key] != now[key]:

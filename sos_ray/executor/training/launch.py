@@ -69,7 +69,7 @@ def launch(job: Job, examples: Examples) -> None:
         log.warning("A step has work for %d: lower train.images_per_pass for more", plan.count)
     for place in filter(None, [job.images, job.start, job.validation and job.validation.folder]):
         visibility.require_visible(place, plan)
-    log.info("%d images for up to %d workers on %s", len(examples), plan.count, plan.device)
+    log.info("%d images for up to %d workers on %s", examples.images, plan.count, plan.device)
     filesystem, path = job.scratch.parent.arrow()
     # A config may name weights of its own, which mmengine would otherwise unpickle.
     variables = plan.variables | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}

@@ -16,6 +16,7 @@ from sos_ray.formats import images
 from sos_ray.models.trainable import Trainee
 from sos_ray.report import drawing
 from sos_ray.table import MaskTable
+from sos_ray.tiling import grid
 
 _SHOWN_SCORE = 0.5
 
@@ -29,10 +30,11 @@ def gathered(value: Any) -> list[Any]:
 
 @contextmanager
 def _predicting(trainee: Trainee, job: Job) -> Iterator[Callable[[Image.Image], MaskTable]]:
-    predict = trainee.predictor([each.name for each in job.classes])
-    assert predict, "the settings allow this only where the network can predict"
+    detector = trainee.predictor([each.name for each in job.classes])
+    assert detector, "the settings allow this only where the network can predict"
+    detector.tile = job.settings.tile_side
     trainee.model.eval()
-    yield predict
+    yield detector.table
     trainee.model.train()
 
 
@@ -59,13 +61,17 @@ def measure(trainee: Trainee, job: Job, check: Check, failures: dict[str, str]) 
 
 
 def pictures(trainee: Trainee, job: Job) -> list[bytes]:
-    """JPEGs of `job.shown`, with the detections that `merge` would take."""
+    """JPEGs of `job.shown`, with the detections that `merge` would take. Of tiles, one."""
     drawn = []
     with _predicting(trainee, job) as predict:
         for entry in job.shown:
             with suppress(ImageError):  # which is among the failures already
                 image = images.read(job.images / entry.name, entry.size)
-                found = predict(image := images.fit(image, drawing.PICTURE_SIDE))
+                if windows := grid.windows(image.size, job.settings.tile_side):
+                    image = image.crop(windows[len(windows) // 2])
+                else:
+                    image = images.fit(image, drawing.PICTURE_SIDE)
+                found = predict(image)
                 found = found.take((found.scores >= _SHOWN_SCORE).nonzero()[0])
                 drawn.append(drawing.jpeg(drawing.overlay(image, found.rles, found.class_names)))
     return drawn

@@ -1,7 +1,9 @@
 """A trained detector on images in memory."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,8 +31,10 @@ from sos_ray.models.mmdet.stock_graph import MAX_SIDE
 from sos_ray.storage import Place
 from sos_ray.store import model as model_folder
 from sos_ray.table import Mask, MaskTable
+from sos_ray.tiling import grid, joining
 
 _MAX_ASPECT = 64
+_SAME_OBJECT = 0.5  # IoU, between the detections of two tiles
 
 Pipeline = list[dict[str, Any]]
 
@@ -50,6 +54,7 @@ class Stored(NamedTuple):
     network: Any
     test_pipeline: Pipeline
     classes: list[Category]
+    tile: int | None  # the side of the tiles that it takes
 
     @staticmethod
     def load(model: Place, settings: PredictSettings) -> "Stored":
@@ -67,13 +72,16 @@ class Stored(NamedTuple):
             raise InputError(f"{file} needs a class that is not imported: {error}") from error
         with file.local_copy() as path:
             network.load_state_dict(read_tensors(path))
-        return Stored(network, config["test_pipeline"], description.classes)
+        tile = description.settings.get("tile") if settings.tile == "auto" else settings.tile
+        side = tile if isinstance(tile, int) else None
+        return Stored(network, config["test_pipeline"], description.classes, side)
 
 
 class Prepared(NamedTuple):
     sample: Any
     size: images.Size
     name: str | None
+    again: images.Again
 
 
 class Detector:
@@ -81,16 +89,20 @@ class Detector:
 
     def __init__(self, model: Any, class_names: Sequence[str]) -> None:
         self.model, self.class_names = model, list(class_names)
+        self.tile: int | None = None  # the side of the tiles that a larger image is cut into
+        self.most: int | None = None  # detections in such an image
 
     @staticmethod
     def load(model: Place, **values: Any) -> "Detector":
         """`values` are the `predict` settings."""
         settings = PredictSettings.of(values)
-        network, test_pipeline, classes = Stored.load(model, settings)
+        network, test_pipeline, classes, tile = Stored.load(model, settings)
         hardware.for_inference(network, device := hardware.choose_device(settings.device))
         speed_up(network, device, None)
         kind = SmallDetector if SmallGraph.fits(network) else StockDetector
-        return kind(network, test_pipeline, [each.name for each in classes])
+        detector = kind(network, test_pipeline, [each.name for each in classes])
+        detector.tile, detector.most = tile, settings.max_detections
+        return detector
 
     def __call__(self, image: images.Source) -> list[Mask]:
         """In falling score."""
@@ -99,11 +111,31 @@ class Detector:
     def table(self, image: images.Source) -> MaskTable:
         return self.detect([self.prepare(images.from_source(image))])[0]
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+    def prepare(
+        self, image: Image.Image, name: str | None = None, again: images.Again | None = None
+    ) -> Prepared:
         """The part that needs no model. It may run in other threads, beside `detect`."""
-        raise NotImplementedError
+        return Prepared(self._sample(image), image.size, name, again or (lambda: image))
 
     def detect(self, batch: list[Prepared]) -> list[MaskTable]:
+        pairs = zip(batch, self._detect(batch), strict=True)
+        return [self._with_tiles(image, whole, len(batch)) for image, whole in pairs]
+
+    def _with_tiles(self, image: Prepared, whole: MaskTable, at_once: int) -> MaskTable:
+        if not (windows := grid.windows(image.size, self.tile)):
+            return whole
+        pixels, found = image.again(), []
+        for some in batched(windows, at_once):
+            found += self._detect([self.prepare(pixels.crop(window)) for window in some])
+        tiles = list(zip(windows, found, strict=True))
+        table = joining.joined(whole, tiles, _SAME_OBJECT, Counter())
+        return table.take(np.arange(len(table))[: self.most])
+
+    def _sample(self, image: Image.Image) -> Any:
+        raise NotImplementedError
+
+    def _detect(self, batch: list[Prepared]) -> list[MaskTable]:
+        """Each picture as a whole."""
         raise NotImplementedError
 
     def process(self, batch: list[Prepared]) -> list[dict[str, Any]]:
@@ -128,14 +160,14 @@ class SmallDetector(Detector):
         self.graph = SmallGraph(model, scale_of(test_pipeline))
         self.device = next(model.parameters()).device
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
-        return Prepared(input_pixels(image, self.graph.scale), image.size, name)
+    def _sample(self, image: Image.Image) -> Any:
+        return input_pixels(image, self.graph.scale)
 
-    def detect(self, batch: list[Prepared]) -> list[MaskTable]:
-        return [*map(self._detect, batch)]
+    def _detect(self, batch: list[Prepared]) -> list[MaskTable]:
+        return [*map(self._detect_one, batch)]
 
     @torch.no_grad()
-    def _detect(self, image: Prepared) -> MaskTable:
+    def _detect_one(self, image: Prepared) -> MaskTable:
         found = self.graph.detect(hardware.upload(image.sample, self.device))
         growth = np.tile(np.divide(image.size, image.sample.shape[1::-1]), 2)
         pairs = zip(found.masks.cpu().numpy(), found.boxes.cpu().numpy() * growth, strict=True)
@@ -150,14 +182,13 @@ class StockDetector(Detector):
         self.transform = Transform(test_pipeline)
         _ = self.transform.pipeline  # built now: mmengine's registries are not for threads
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
+    def _sample(self, image: Image.Image) -> Any:
         size = images.fitted(image.size, MAX_SIDE) if max(image.size) > MAX_SIDE else image.size
         width, height = (max(side, max(size) // _MAX_ASPECT) for side in size)  # no sliver vanishes
-        sample = self.transform(image.resize((width, height), Image.Resampling.BILINEAR))
-        return Prepared(sample, image.size, name)
+        return self.transform(image.resize((width, height), Image.Resampling.BILINEAR))
 
     @torch.no_grad()
-    def detect(self, batch: list[Prepared]) -> list[MaskTable]:
+    def _detect(self, batch: list[Prepared]) -> list[MaskTable]:
         outputs = self.model.test_step(pseudo_collate([image.sample for image in batch]))
         return [
             self._table(image, _rles(found.masks, image.size) if len(found) else [], found)

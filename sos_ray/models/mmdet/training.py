@@ -1,6 +1,6 @@
 """The detector as something to train: its model, optimizer and losses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,17 +8,15 @@ from mmengine.config import ConfigDict
 from mmengine.dataset import pseudo_collate
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import load_checkpoint
-from PIL import Image
 from torch import Tensor, nn
 
 from sos_ray.compute.tensors import load_into
 from sos_ray.errors import InputError
 from sos_ray.models import trainable
-from sos_ray.models.mmdet.inference import StockDetector, built
+from sos_ray.models.mmdet.inference import Detector, StockDetector, built
 from sos_ray.models.mmdet.instances import UNKNOWN
 from sos_ray.models.mmdet.precision import speed_up
 from sos_ray.models.mmdet.samples import Transform
-from sos_ray.table import MaskTable
 
 
 class _KnownMasksOnly(nn.Module):
@@ -73,8 +71,8 @@ class DetectorTrainee:
         batch = self.model.data_preprocessor(pseudo_collate(samples), training=True)
         return self.model.parse_losses(wrapped(**batch, mode="loss"))[1]
 
-    def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable]:
-        return StockDetector(self.model, self._test_pipeline, names).table
+    def predictor(self, names: Sequence[str]) -> Detector:
+        return StockDetector(self.model, self._test_pipeline, names)
 
 
 _OPTIMIZER_KEYS = ("optimizer", "paramwise_cfg", "constructor")

@@ -11,7 +11,7 @@ from sos_ray import masks
 from sos_ray.compute import hardware
 from sos_ray.compute.enlarge import enlarge_patch
 from sos_ray.config import LabelSettings
-from sos_ray.formats.images import Size
+from sos_ray.formats.images import Again, Size
 from sos_ray.models.pixelnet.network import load_network
 from sos_ray.proposals.bottom_up.meanshift import mean_shift
 from sos_ray.proposals.bottom_up.refinement import Segment, refine, walk
@@ -31,8 +31,10 @@ class BottomUp:
         if self.precision == "auto":
             self.precision = hardware.half_precision(device)
 
-    def prepare(self, image: Image.Image, name: str | None = None) -> Prepared:
-        return Prepared.of(image, name, min(LONGEST, max(image.size)))
+    def prepare(
+        self, image: Image.Image, name: str | None = None, again: Again | None = None
+    ) -> Prepared:
+        return Prepared.of(image, name, min(LONGEST, max(image.size)), again)
 
     def begin(self, batch: list[Prepared]) -> list[list[Unfinished]]:
         return [[self._begin(image, settings) for settings in self.variants] for image in batch]
@@ -50,7 +52,7 @@ class BottomUp:
         rles, scores = [each.rle for each, _ in tree], [each.score for each, _ in tree]
         parents = np.array([places.get(parent, NONE) for _, parent in tree], int)
         found = MaskTable.of(image.name, image.size, "bottom-up", rles, scores, parents=parents)
-        return lambda: Labels(found, NO_PROMPTS, dropped)
+        return Unfinished(lambda: Labels(found, NO_PROMPTS, dropped))
 
     def _segments(
         self, image: Prepared, side: int, floor: float, dropped: Counter[str]

@@ -1,15 +1,14 @@
 """The small detector as something to train."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from sos_ray.compute.tensors import load_into, standardised
-from sos_ray.models.mmdet.inference import SmallDetector, built, scale_of
+from sos_ray.models.mmdet.inference import Detector, SmallDetector, built, scale_of
 from sos_ray.models.mmdet.small.optimizer import Muon
 from sos_ray.models.mmdet.small.samples import (
     Shrink,
@@ -21,7 +20,6 @@ from sos_ray.models.mmdet.small.samples import (
 )
 from sos_ray.models.mmdet.training import ready_to_train
 from sos_ray.models.trainable import OneOff, Transform
-from sos_ray.table import MaskTable
 
 _WEIGHT_DECAY = 0.05
 
@@ -80,5 +78,5 @@ class SmallTrainee:
                 self.one_off = OneOff(spent, spent / count * to_come)
         return tokens
 
-    def predictor(self, names: Sequence[str]) -> Callable[[Image.Image], MaskTable]:
-        return SmallDetector(self.model, self.config["test_pipeline"], names).table
+    def predictor(self, names: Sequence[str]) -> Detector:
+        return SmallDetector(self.model, self.config["test_pipeline"], names)

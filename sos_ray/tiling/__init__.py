@@ -1,0 +1,1 @@
+"""Large images as overlapping tiles, for `label`, `train` and `predict` alike."""

@@ -1,0 +1,111 @@
+"""Joining the masks of an image's tiles, so that an object on a seam comes out once and whole.
+
+A mask that reaches its tile's edge inside the image is a piece. Pieces of neighbouring tiles that
+agree where the tiles overlap are one object. A piece that no neighbour carries on is dropped: the
+object is then whole in another tile, or it is left to the whole picture.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from sos_ray import masks
+from sos_ray.formats.images import Size
+from sos_ray.table import MaskTable
+from sos_ray.tiling.grid import Window
+
+_EDGE_MARGIN = 0.006  # of a tile's side: a model's masks often stop just short of the edge
+_SAME_OBJECT = 0.6  # IoU, within the overlap
+_OUTWARD = np.array([-1, -1, 1, 1])
+
+_Piece = tuple[int, int]
+"""A tile's number, and an index into its masks."""
+
+
+@dataclass(frozen=True)
+class _Tile:
+    window: Window
+    found: MaskTable  # in the image's pixels
+    cuts: np.ndarray  # (n, 4) bool: whether a mask is cut off at the left, top, right and bottom
+
+    @staticmethod
+    def of(window: Window, found: MaskTable, name: str, size: Size) -> "_Tile":
+        shapes = [window.put_back(rle, size) for rle in found.rles]
+        reached = found.edges_reached(1 + _EDGE_MARGIN * max(window.size))
+        cuts = reached & np.not_equal(window, (0, 0, *size))
+        return _Tile(window, replace(found.with_shapes(shapes), image=name, size=size), cuts)
+
+    @property
+    def pieces(self) -> np.ndarray:
+        return np.flatnonzero(self.cuts.any(1))
+
+
+def joined(
+    whole: MaskTable,
+    tiles: Sequence[tuple[Window, MaskTable]],
+    max_overlap: float,
+    dropped: Counter[str],
+) -> MaskTable:
+    """The masks of the `whole` picture and of its tiles, as one table in falling score."""
+    placed = [_Tile.of(window, found, whole.image, whole.size) for window, found in tiles]
+    uncut = [tile.found.take(np.flatnonzero(~tile.cuts.any(1))) for tile in placed]
+    mended = [_mended(placed, group) for group in _groups(placed) if _is_whole(placed, group)]
+    every = replace(whole.followed_by(*uncut, *mended), fixed_ids=None)
+    every = every.take(np.argsort(-every.scores, kind="stable"))
+    kept = every.take(masks.distinct(every.rles, max_overlap))
+    dropped["duplicate"] += len(whole) + sum(len(tile.found) for tile in placed) - len(kept)
+    return kept
+
+
+def _groups(tiles: list[_Tile]) -> list[list[_Piece]]:
+    """The pieces of each object."""
+    objects = DisjointSet([(n, i) for n, tile in enumerate(tiles) for i in tile.pieces.tolist()])
+    for first, second in _neighbours([tile.window for tile in tiles]):
+        for ours, theirs in _matches(tiles[first], tiles[second]):
+            objects.merge((first, ours), (second, theirs))
+    return sorted(map(sorted, objects.subsets()))
+
+
+def _neighbours(windows: list[Window]) -> Iterator[tuple[int, int]]:
+    """Each two that follow one another in a row, or in a column."""
+    lines = defaultdict(list)
+    for number, window in enumerate(windows):
+        lines["row", window.top].append(number)
+        lines["column", window.left].append(number)
+    for line in lines.values():
+        yield from pairwise(line)
+
+
+def _matches(first: _Tile, second: _Tile) -> Iterator[tuple[int, int]]:
+    """The pieces that are each other's best match, as far as both tiles see them."""
+    ours, theirs = first.found.take(first.pieces), second.found.take(second.pieces)
+    if not len(ours) or not len(theirs):
+        return
+    shared = masks.intersections(masks.iou(ours.rles, theirs.rles), ours.areas, theirs.areas)
+    either = _areas_in(second.window, ours)[:, None] + _areas_in(first.window, theirs) - shared
+    overlaps = shared / either.clip(1)
+    for row, column in enumerate(overlaps.argmax(1).tolist()):
+        if overlaps[row, column] >= _SAME_OBJECT and overlaps[:, column].argmax() == row:
+            yield int(first.pieces[row]), int(second.pieces[column])
+
+
+def _areas_in(window: Window, found: MaskTable) -> np.ndarray:
+    return masks.iou(found.rles, [window.mask(found.size)], [True])[:, 0] * found.areas
+
+
+def _is_whole(tiles: list[_Tile], group: list[_Piece]) -> bool:
+    """Whether, wherever a piece is cut off, the tile of another sees further."""
+    reach = np.array([tiles[number].window for number, _ in group]) * _OUTWARD
+    cuts = np.array([tiles[number].cuts[index] for number, index in group])
+    return not (cuts & (reach == reach.max(0))).any()
+
+
+def _mended(tiles: list[_Tile], group: list[_Piece]) -> MaskTable:
+    """One mask of all the pieces. The largest gives it its score and its other columns."""
+    pieces = [tiles[number].found.take([index]) for number, index in group]
+    largest = max(pieces, key=lambda piece: piece.areas[0])
+    return largest.with_shapes([masks.union([piece.rle(0) for piece in pieces])])
