@@ -20,7 +20,6 @@ from sos_ray.tiling.grid import Window
 
 _EDGE_MARGIN = 0.006  # of a tile's side: a model's masks often stop just short of the edge
 _SAME_OBJECT = 0.6  # IoU, within the overlap
-_OUTWARD = np.array([-1, -1, 1, 1])
 
 _Piece = tuple[int, int]
 """A tile's number, and an index into its masks."""
@@ -53,7 +52,7 @@ def joined(
     """The masks of the `whole` picture and of its tiles, as one table in falling score."""
     placed = [_Tile.of(window, found, whole.image, whole.size) for window, found in tiles]
     uncut = [tile.found.take(np.flatnonzero(~tile.cuts.any(1))) for tile in placed]
-    mended = [_mended(placed, group) for group in _groups(placed) if _is_whole(placed, group)]
+    mended = [_mended(placed, group) for group in _groups(placed)]
     every = replace(whole.followed_by(*uncut, *mended), fixed_ids=None)
     every = every.take(np.argsort(-every.scores, kind="stable"))
     kept = every.take(masks.distinct(every.rles, max_overlap))
@@ -62,22 +61,38 @@ def joined(
 
 
 def _groups(tiles: list[_Tile]) -> list[list[_Piece]]:
-    """The pieces of each object."""
-    objects = DisjointSet([(n, i) for n, tile in enumerate(tiles) for i in tile.pieces.tolist()])
-    for first, second in _neighbours([tile.window for tile in tiles]):
+    """The pieces of each whole object."""
+    beyond: dict[_Piece, dict[int, _Piece]] = {  # what carries a piece on, by the edge
+        (number, index): {} for number, tile in enumerate(tiles) for index in tile.pieces.tolist()
+    }
+    for first, second, axis in _neighbours([tile.window for tile in tiles]):
         for ours, theirs in _matches(tiles[first], tiles[second]):
-            objects.merge((first, ours), (second, theirs))
+            beyond[first, ours][axis + 2] = second, theirs
+            beyond[second, theirs][axis] = first, ours
+
+    def is_open(piece: _Piece) -> bool:
+        edges = np.flatnonzero(tiles[piece[0]].cuts[piece[1]]).tolist()
+        return any(beyond[piece].get(edge) not in beyond for edge in edges)
+
+    doubtful = list(beyond)
+    while doubtful:
+        if (piece := doubtful.pop()) in beyond and is_open(piece):
+            doubtful += beyond.pop(piece).values()
+    objects = DisjointSet(beyond)
+    for piece, others in beyond.items():
+        for other in beyond.keys() & others.values():
+            objects.merge(piece, other)
     return sorted(map(sorted, objects.subsets()))
 
 
-def _neighbours(windows: list[Window]) -> Iterator[tuple[int, int]]:
-    """Each two that follow one another in a row, or in a column."""
+def _neighbours(windows: list[Window]) -> Iterator[tuple[int, int, int]]:
+    """Each two that follow one another, and 0 if that is in a row, or 1 if in a column."""
     lines = defaultdict(list)
     for number, window in enumerate(windows):
-        lines["row", window.top].append(number)
-        lines["column", window.left].append(number)
-    for line in lines.values():
-        yield from pairwise(line)
+        lines[0, window.top].append(number)
+        lines[1, window.left].append(number)
+    for (axis, _), line in lines.items():
+        yield from ((first, second, axis) for first, second in pairwise(line))
 
 
 def _matches(first: _Tile, second: _Tile) -> Iterator[tuple[int, int]]:
@@ -95,13 +110,6 @@ def _matches(first: _Tile, second: _Tile) -> Iterator[tuple[int, int]]:
 
 def _areas_in(window: Window, found: MaskTable) -> np.ndarray:
     return masks.iou(found.rles, [window.mask(found.size)], [True])[:, 0] * found.areas
-
-
-def _is_whole(tiles: list[_Tile], group: list[_Piece]) -> bool:
-    """Whether, wherever a piece is cut off, the tile of another sees further."""
-    reach = np.array([tiles[number].window for number, _ in group]) * _OUTWARD
-    cuts = np.array([tiles[number].cuts[index] for number, index in group])
-    return not (cuts & (reach == reach.max(0))).any()
 
 
 def _mended(tiles: list[_Tile], group: list[_Piece]) -> MaskTable:

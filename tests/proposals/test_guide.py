@@ -11,6 +11,7 @@ from sos_ray import masks
 from sos_ray.config import LabelSettings
 from sos_ray.formats import coco
 from sos_ray.formats.examples import Example, Examples, sample
+from sos_ray.proposals import example_views
 from sos_ray.proposals.guide import Guide
 from sos_ray.proposals.priors import dinov2
 from sos_ray.proposals.records import Prepared
@@ -49,6 +50,17 @@ def examples(tmp_path):
                 rle = masks.encode(inside)
                 objects.append(annotation(len(objects), rle, number, KINDS.index(kind) + 1))
     return save(tmp_path / "mine.json", dataset(objects, ["1.png", "2.png"], SIZE, KINDS))
+
+
+def test_examples_are_cut_to_the_tiles_that_hold_most(examples):
+    found = Examples.find(coco.read(examples), Location.of(examples.parent))
+    views = example_views.read(found, 240)
+    assert [view.picture.size for view in views] == [(240, 240)] * 6
+    for view in views:
+        pixels = view.picture.pixels((240, 240))
+        for rle, name in zip(view.objects, view.classes, strict=True):
+            green = np.median(pixels[masks.decode(rle) > 0][:, 1])
+            assert (green > 100) == (name == "coin") or masks.areas([rle])[0] < 50
 
 
 @pytest.mark.slow

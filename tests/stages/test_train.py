@@ -10,6 +10,7 @@ from PIL import Image
 import sos_ray
 from sos_ray import masks
 from sos_ray.executor import session
+from sos_ray.tiling.grid import Window
 from tests.support.tools import RELEASED, ROOT, load, python, save
 from tests.support.toys import toy_set, toys
 
@@ -42,6 +43,20 @@ def test_it_learns_the_classes_and_says_how_well(trained, folder):
     assert trained["held_out"]["ap"] == pytest.approx(metrics["ap"], abs=15)
     again = sos_ray.train(folder / "mine.json", folder / "images", folder / "model", **BRIEF)
     assert again == trained | {"trained": False}
+
+
+def test_a_large_picture_is_predicted_in_tiles(trained, folder):
+    image, truth = Image.new("RGB", (576, 384)), []
+    for number in range(9):
+        part, objects = toys(300 + number)
+        window = Window(
+            left := 192 * (number % 3), top := 128 * (number // 3), left + 192, top + 128
+        )
+        image.paste(part, window)
+        truth += [window.put_back(rle, image.size) for _, rle in objects]
+    found = sos_ray.Detector.load(folder / "model", tile=128, min_score=0.5).table(image)
+    overlaps = masks.iou(truth, found.rles)
+    assert (overlaps.max(1) > 0.75).sum() >= 25 and (overlaps > 0.2).sum(1).max() == 1
 
 
 def test_a_grown_pool_and_a_new_class_go_on_from_the_model(trained, folder):

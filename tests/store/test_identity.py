@@ -20,7 +20,7 @@ class LaterPrior(PriorSettings):
 
 
 class LaterSettings(LabelSettings):
-    tile: str = "off"
+    zoom: str = "off"
     prior: LaterPrior = LaterPrior()
 
 
@@ -43,18 +43,29 @@ def test_a_new_setting_leaves_old_runs_alone(run, released, monkeypatch):
     assert resume(run, run.parent / "pool")["processed"] == 0
     assert resume("authors", "photos", sam="vit-b", precision="fp32")["processed"] == 0
     for values, change in (
-        ({"tile": "on"}, "tile was off"),
+        ({"zoom": "on"}, "zoom was off"),
         ({"prior": {"sharpness": 2}}, "was 1"),
     ):
         with pytest.raises(InputError, match=change):
             resume(run, run.parent / "pool", **values)
 
 
+def test_a_run_from_before_tiles_and_the_adaptive_search_goes_on_without(released, monkeypatch):
+    run, used = "experiment/labels/eee91074d4ff5ff063cd", []
+    monkeypatch.setattr(
+        "sos_ray.stages.label.add_vectors", lambda _, r, __: used.append(r.settings)
+    )
+    sos_ray.label("photos", run, preset="fast", precision="fp32")
+    assert (used[0].tile, used[0].ranking.adaptive_search) == ("off", False)
+    with pytest.raises(InputError, match="tile was off, and is now 512"):
+        sos_ray.label("photos", run, preset="fast", precision="fp32", tile=512)
+
+
 def test_a_new_setting_leaves_old_models_alone():
     class Later(TrainSettings):
-        tile: bool = False
+        zoom: bool = False
 
-    assert Later().identity() == TrainSettings().identity() != Later(tile=True).identity()
+    assert Later().identity() == TrainSettings().identity() != Later(zoom=True).identity()
 
 
 @pytest.mark.parametrize(
@@ -87,8 +98,8 @@ def test_one_that_is_in_use_has(values, message, run):
 
 def test_a_run_with_a_later_versions_setting_is_read_but_not_added_to(run):
     manifest = load(run / "manifest.json")
-    manifest["settings"]["tile"] = "auto"
+    manifest["settings"]["zoom"] = "auto"
     save(run / "manifest.json", manifest)
     assert sos_ray.merge(run, run.parent / "a.json")["pseudo"] == 1
-    with pytest.raises(InputError, match="tile is a setting of a later version"):
+    with pytest.raises(InputError, match="zoom is a setting of a later version"):
         sos_ray.label(run.parent / "pool", run, **AUTHORS)

@@ -96,7 +96,7 @@ def test_only_a_picture_that_was_misread_is_labeled_again(factor, bands, misread
 @pytest.mark.parametrize("run", SETTINGS)
 def test_a_run_resumes_and_gains_the_vectors_that_labeling_anew_gives(run, released, monkeypatch):
     before, settings = tables_of(run), SETTINGS[run]
-    proposer = sos_ray.Labeler.load(**settings).proposer
+    proposer = sos_ray.Labeler.load(**settings, adaptive_search=False).proposer
     image = proposer.segmenter.prepare(images.from_source("photos/coffee.jpg"), "coffee.jpg")
     ((anew,),) = proposer.label([image])
     old = before["coffee.jpg"]
