@@ -23,6 +23,7 @@ from sos_ray.proposals.sampling import SAMPLING_SIDE, Draws, Prompts
 from sos_ray.proposals.search import ROUNDS, search_further
 from sos_ray.store.features import NAMES
 from sos_ray.table import MaskTable
+from sos_ray.tiling import need
 
 
 class Variant:
@@ -100,7 +101,12 @@ class Variant:
             rles = [rles[index] for index in kept]
             return Labels(table(rles, scores[chosen].clip(max=1), **columns), prompts, dropped)
 
-        return Unfinished(finish, np.sqrt(np.diag(shared)[listed] * found.pixel_share))
+        if not need.may_gain(max(image.size)):
+            return Unfinished(finish)
+        lengths = np.sqrt(np.diag(shared)[listed] * found.pixel_share)
+        return Unfinished(
+            finish, need.side_after_first_pass(lengths, patches.variety if patches else 0)
+        )
 
 
 class Prompted:

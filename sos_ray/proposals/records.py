@@ -57,5 +57,4 @@ class Unfinished:
     """The rest of one image's labeling. It needs no model and no GPU, and may run in any thread."""
 
     finish: Callable[[], Labels]
-    # (masks,): the square roots of their areas, in long sides of the picture
-    lengths: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    tile: int | None = None  # the side of the tiles that the picture calls for

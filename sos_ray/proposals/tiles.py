@@ -27,7 +27,7 @@ class Tiler:
         long_side, asked = max(image.size), self.settings.tile
         if isinstance(asked, int):
             return asked if long_side > asked else None
-        side = self.guide.tile if self.guide else need.side_after_first_pass(whole.lengths)
+        side = self.guide.tile if self.guide else whole.tile
         return side if side and need.may_gain(long_side, side) else None
 
     def begin(self, image: Prepared, whole: Unfinished, side: int, at_once: int) -> Unfinished:

@@ -8,8 +8,10 @@ _MODEL_SIDE = 1024  # the long side at which SAM sees a picture, and about that 
 # In pixels at that size, by the square root of the area.
 _VANISHING, _WELL_SEEN = 20, 40
 _LEAST_GAIN = 1.5  # in resolution, for which tiles are worth their cost
-# Any photograph has some tiny masks. These bounds pass nearly all everyday ones by.
-_TINY, _LEAST_TINY, _LEAST_TINY_SHARE = 0.025, 12, 0.5
+# These bounds on a first pass are met by very few everyday photographs, even busy ones.
+_TINY, _LARGE = 0.025, 0.2  # of the long side
+_MANY = 12  # masks
+_MANY_LOOKS = 46
 
 
 def may_gain(long_side: Any, tile: int = _MODEL_SIDE) -> Any:
@@ -35,10 +37,12 @@ def side_for_objects(boxes: np.ndarray, long_sides: np.ndarray) -> int | None:
     return side if vanishing.mean() >= 0.25 else None
 
 
-def side_after_first_pass(lengths: np.ndarray) -> int | None:
-    """A tile's side, where so many of the masks are tiny that there must be smaller objects too.
+def side_after_first_pass(lengths: np.ndarray, variety: float) -> int | None:
+    """A tile's side, where the whole picture holds more than can be made out in it.
 
-    `lengths` are the square roots of the masks' areas, in long sides of the picture.
+    `lengths` are the square roots of its masks' areas, in long sides of the picture. `variety` is
+    DINOv2's count of the looks in it.
     """
-    tiny = (lengths < _TINY).sum()
-    return _MODEL_SIDE if tiny >= max(_LEAST_TINY, _LEAST_TINY_SHARE * len(lengths)) else None
+    mostly_tiny = (lengths < _TINY).sum() >= max(_MANY, len(lengths) / 2)
+    none_large = len(lengths) >= _MANY and lengths.max() < _LARGE
+    return _MODEL_SIDE if mostly_tiny or none_large or variety >= _MANY_LOOKS else None

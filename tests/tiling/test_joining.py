@@ -43,6 +43,14 @@ def test_tiles_cover_the_image_and_overlap(width, height, side):
         assert np.diff(starts).max(initial=0) <= 0.8 * side + 1
 
 
+def test_a_first_pass_calls_for_tiles_where_the_picture_is_dense():
+    everyday = np.geomspace(0.01, 0.6, 60)
+    assert need.side_after_first_pass(everyday, 30) is None
+    assert need.side_after_first_pass(np.array([0.9, 0.02, 0.01]), 5) is None  # a bird in the sky
+    dense = (everyday, 55), (everyday / 4, 30), (np.r_[0.9, [0.01] * 20], 5)
+    assert [need.side_after_first_pass(*each) for each in dense] == [1024] * 3
+
+
 def test_too_many_tiles_are_refused():
     with pytest.raises(ImageError, match="past the limit of 4096"):
         grid.windows((10_000, 10_000), 128)

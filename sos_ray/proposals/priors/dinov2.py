@@ -30,6 +30,11 @@ class Patches:
         alike = ((hardware.linear(flat, flat, None) - 1) / 0.15).exp().sum(1)
         return (1 / alike).view(self.features.shape[:2])
 
+    @property
+    def variety(self) -> float:
+        """About how many looks the picture holds: its patches, over a usual one's look-alikes."""
+        return float(self.rarity.log().mean().exp()) * self.rarity.numel()
+
 
 def build() -> Any:
     """ViT-S/14 with random weights."""
