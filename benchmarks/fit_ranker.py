@@ -1,38 +1,71 @@
-"""Fit the rankers that the package ships, on the VOC classes of the `dev` half alone."""
+"""Fit the rankers that the package ships for one preset's SAM: the users', and that for VOC."""
 
+import json
 from importlib.resources import files
 from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from benchmarks.common import half
-from sos_ray.config import LabelSettings, MergeSettings
+import sos_ray
+from benchmarks.common import subset
+from sos_ray.config import MergeSettings
 from sos_ray.curation import fitting
 from sos_ray.curation.ranker import shipped_name
+from sos_ray.executor import session
 from sos_ray.formats import jsonio
-from sos_ray.stages.experiment import run_folder
-from sos_ray.stages.label import label_together
-from sos_ray.stages.pairing import examples, pair
-from sos_ray.stages.recipe import Recipe
+from sos_ray.stages.pairing import examples, matched
 from sos_ray.storage import Location
 from sos_ray.store.run import Run
 
+_OF_A_DOMAIN = 1 / 15  # of COCO's images: each has many objects, and more would outweigh COCO
 
-def main(data: Path, work: Path, preset: str = "ranked", embeddings: Path | None = None) -> None:
-    """DATA holds images/ and instances.json of COCO."""
-    annotations = half(data, "dev", work)
-    recipe = Recipe.of(LabelSettings.of({"preset": preset, "embeddings": embeddings}))
-    folder = run_folder(Location.of(work / "labels"), recipe)
-    label_together({folder: recipe}, data / "images", annotations)
-    run = Run(folder)
-    pairing = pair(run, annotations, MergeSettings(known="voc", ranker="shipped"), remember=False)
-    ranker = fitting.fit(examples(run, pairing), [])
-    if ranker is None:
-        raise SystemExit("too few known objects to fit a ranker")
-    file = files("sos_ray.curation") / shipped_name(run.manifest.is_sam2())
-    Location.of(str(file)).write(jsonio.document(msgspec.structs.replace(ranker, origin="shipped")))
-    print(file)
+
+def first(file: Path, count: int | None, work: Path) -> Path:
+    content = json.loads(file.read_text())
+    name = f"{file.parent.name}-{file.stem}{count or ''}.json"
+    return subset(content, content["images"][:count], work / name)
+
+
+def labeled(images: Path, truth: Path, run: Path, preset: str, **values: Any) -> Run:
+    sos_ray.label(images, run, truth, preset=preset, **values)
+    return Run(run)
+
+
+def known_objects(run: Run, truth: Path, known: str | list[str] = "all") -> list[fitting.Example]:
+    return examples(run, matched(run, run.listing(), truth, MergeSettings(known=known), False))
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="Holds images/ and fit.json, of COCO.")],
+    work: Path,
+    domains: Annotated[list[Path], typer.Argument(help="Each holds images/ and instances.json.")],
+    preset: str = "ranked",
+    images: int | None = None,
+    embeddings: Path | None = None,
+) -> None:
+    truth, others = first(data / "fit.json", images, work), list[fitting.Example]()
+    with session.kept_open():
+        run = labeled(
+            data / "images", truth, work / f"coco-{preset}", preset, embeddings=embeddings
+        )
+        count = round(_OF_A_DOMAIN * len(run.listing().entries))
+        for each in domains:
+            own, folder = (
+                first(each / "instances.json", count, work),
+                work / f"{each.name}-{preset}",
+            )
+            others += known_objects(labeled(each / "images", own, folder, preset), own)
+    rankers = {
+        True: fitting.fit(known_objects(run, truth, "voc"), []),
+        False: fitting.fit(known_objects(run, truth) + others, [], fitting.FOR_MANY_CLASSES),
+    }
+    for voc, ranker in rankers.items():
+        file = files("sos_ray.curation") / shipped_name(run.manifest.is_sam2(), voc)
+        shipped = msgspec.structs.replace(ranker, origin="shipped")
+        Location.of(str(file)).write(jsonio.document(shipped))
+        print(file)
 
 
 if __name__ == "__main__":

@@ -37,13 +37,14 @@ class Rules:
 
     @staticmethod
     def of(settings: MergeSettings, run: Mapping[str, Any]) -> "Rules":
-        """`run` holds its `label` settings, by dotted key. Only SAM's masks have a cap."""
+        """`run` holds its `label` settings, by dotted key. Unranked, SAM has a cap."""
         tree = run["segmenter"] == "bottom-up"
         if settings.levels == "parts" and not tree:
             raise InputError("merge.levels: only a bottom-up run has parts")
         limit, overlap = settings.max_per_image, settings.max_overlap
         if limit is None:
-            limit = _PAPER_LIMIT if run["segmenter"] == "sam" else sys.maxsize
+            is_capped = run["segmenter"] == "sam" and not run["ranking.enabled"]
+            limit = _PAPER_LIMIT if is_capped else sys.maxsize
         if overlap is None:
             overlap = _RANKED_OVERLAP if run["ranking.enabled"] else run["selection.max_overlap"]
         levels = settings.levels if tree and settings.levels != "both" else None

@@ -35,7 +35,8 @@ class Labeler:
         self.proposer = Proposer.load([settings], device, [examples])
         self.segmenter, self.ranker = self.proposer.segmenter, None
         if settings.ranking.enabled:
-            self.ranker = Ranker.shipped(weights.is_sam2(settings.sam.weights))
+            dinov2 = weights.identity(settings.backbones.dinov2)
+            self.ranker = Ranker.shipped(weights.is_sam2(settings.sam.weights), dinov2=dinov2)
         self.learned = self._learn(examples) if examples and self.merge.find != "objects" else None
 
     @classmethod

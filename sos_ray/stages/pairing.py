@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from sos_ray.config import MergeSettings
-from sos_ray.curation import choice, fitting, naming, obeying
+from sos_ray.curation import choice, contest, fitting, naming, obeying
 from sos_ray.curation.ranker import Ranker
 from sos_ray.errors import InputError
 from sos_ray.formats import coco, images, jsonio, names, unreceipted
@@ -18,6 +20,7 @@ from sos_ray.outputs import OutputFile
 from sos_ray.stages import judged
 from sos_ray.stages.inputs import read_annotations
 from sos_ray.storage import Place
+from sos_ray.store import migrations
 from sos_ray.store.run import Listing, Progress, Run
 from sos_ray.store.shards import Head
 from sos_ray.store.shelf import Shelf
@@ -29,7 +32,9 @@ if TYPE_CHECKING:  # it needs SciPy, whose import would slow every plain merge
 
 log = logging.getLogger(__name__)
 
+_DINOV2 = "backbones.dinov2"
 _FITTED_IMAGES = 1000
+_GROWTH_TO_TRY_AGAIN = 1.5  # of the annotated images, after a fit has lost
 _JUDGED_IMAGES = 1000  # the newest, which are learned from. All are obeyed
 
 
@@ -245,33 +250,48 @@ def add_ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bo
 
 
 def _ranker(run: Run, pairing: Pairing, settings: MergeSettings, remember: bool) -> Ranker:
-    """The ranker that this run last fitted to these known classes, or else a new one."""
-    shipped = Ranker.shipped(sam2 := run.manifest.is_sam2())
+    """The ranker that this run last chose for these known classes, or else a new one."""
+    asked = settings.known if isinstance(settings.known, str) else ",".join(settings.known)
+    sam2, voc = run.manifest.is_sam2(), asked.strip().casefold() == "voc"
+    shipped = Ranker.shipped(sam2, voc, run.manifest.weights.get(_DINOV2))
     if settings.ranker == "shipped":
         return shipped
     classes = sorted(set(annotated_names(pairing.originals)))
-    asked = settings.known if isinstance(settings.known, str) else ",".join(settings.known)
-    file = run.rankers / f"{jsonio.fingerprint(asked.casefold() if classes else 'none')}.json"
+    file = (
+        run.rankers / f"{jsonio.fingerprint(asked.casefold() if classes or voc else 'none')}.json"
+    )
     stored = Ranker.read(file) if file.is_file() and not settings.refit else None
-    # One that has seen a class which is no longer known would leak it.
-    if stored and stored.origin == "fitted" and set(stored.classes) <= set(classes):
-        log.info("Ranking as before. To fit to today's annotations: --set merge.refit=true")
+    if stored and _still_holds(stored, classes, len(pairing.annotated)):
+        log.info(
+            "Ranking as before. To choose anew, by today's annotations: --set merge.refit=true"
+        )
         return stored
+    was_shipped = stored and stored.origin == "shipped"
+    is_mistaken = stored and stored.offset == migrations.SHIPPED_OFFSETS_1[not sam2]
+    ranker = stored if stored and was_shipped and not is_mistaken else shipped
     known = examples(run, pairing)
-    ranker = fitting.fit(known, classes)
-    if ranker is None:
-        was_shipped = stored and stored.origin == "shipped"
-        ranker = stored if stored and was_shipped else shipped
-        if ranker == Ranker.shipped(not sam2):  # once chosen by the weights' name
-            ranker = shipped
+    if lacking := fitting.shortfall(known):
         if classes or settings.refit:
-            pairing.to_fit = fitting.shortfall(known)
-            log.warning("The shipped ranker is used. To fit one, it takes %s", pairing.to_fit)
+            pairing.to_fit = lacking
+            log.info("The shipped ranker is used. To try a fit of your own, it takes %s", lacking)
+    elif contest.fit_wins(known, ranker):
+        ranker = fitting.fit(known, classes)
+    else:
+        log.info("The shipped ranker is used: a fit to your annotations did no better")
+        ranker = msgspec.structs.replace(
+            ranker, classes=classes, beat_a_fit_to=len(pairing.annotated)
+        )
     if remember and ranker != stored:
         OutputFile(file, recognise=partial(unreceipted.is_document, dict)).write(
             jsonio.document(ranker)
         )
     return ranker
+
+
+def _still_holds(stored: Ranker, classes: list[str], annotated: int) -> bool:
+    if stored.origin == "fitted":  # one that has seen a class which is no longer known leaks it
+        return set(stored.classes) <= set(classes)
+    return stored.classes == classes and annotated < _GROWTH_TO_TRY_AGAIN * stored.beat_a_fit_to
 
 
 def examples(run: Run, pairing: Pairing) -> list[fitting.Example]:

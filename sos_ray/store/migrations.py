@@ -17,6 +17,9 @@ from sos_ray.store import features
 FEATURES_1 = features.NAMES[:48]
 """Version 1 stored features, and a ranker's numbers, as plain lists in this order."""
 
+SHIPPED_OFFSETS_1 = {False: -1.2285, True: -0.8887}
+"""Of its two shipped rankers, by whether for SAM 2. It chose between them by the weights' name."""
+
 _VISIBLE_CHANGE = 8  # grey levels, on average
 
 
