@@ -191,11 +191,6 @@ class MaskTable:
             **{name: joined(name) for name in _PLAIN_COLUMNS},
         )
 
-    def edges_reached(self, margin: float) -> np.ndarray:
-        """(n, 4) bool: which lie within `margin` pixels of the left, top, right and bottom."""
-        corners, sides = self.boxes[:, :2], self.boxes[:, 2:]
-        return np.hstack([corners, self.size - corners - sides]) <= margin
-
     def with_shapes(self, rles: Sequence[masks.Rle]) -> "MaskTable":
         """The same masks, under the same ids, with other pixels."""
         counts, areas, boxes = [rle["counts"] for rle in rles], masks.areas(rles), masks.boxes(rles)

@@ -93,7 +93,7 @@ class Ranker(msgspec.Struct, frozen=True):
         distances = ((values.mean(0) - usual) / usual_spreads)[from_dinov2]
         unfamiliar = np.interp(np.sqrt(np.mean(distances**2)), _UNFAMILIAR_DISTANCES, (0, 1))
         by_sam = _SAM_SCORE_SLOPE * (found.scores - _SAM_SCORE_THRESHOLD)
-        borders = found.edges_reached(_BORDER_MARGIN * max(found.size)).sum(1)
+        borders = _borders_reached(found)
         logits = (1 - unfamiliar) * learned + unfamiliar * by_sam
         logits -= _BORDER_PENALTY * (borders - 1).clip(0)
         rise = max(0, _TOP_K_LOGIT - np.sort(logits)[::-1][:_TOP_K][-1])
@@ -101,6 +101,12 @@ class Ranker(msgspec.Struct, frozen=True):
         if (logits[plausible] + rise >= 0).any():
             logits += rise * (borders < 3)
         return 1 / (1 + np.exp(-logits))
+
+
+def _borders_reached(found: MaskTable) -> np.ndarray:
+    corners, sides = found.boxes[:, :2], found.boxes[:, 2:]
+    gaps = np.hstack([corners, found.size - corners - sides])
+    return (gaps <= _BORDER_MARGIN * max(found.size)).sum(1)
 
 
 def shipped_name(sam2: bool, voc: bool) -> str:

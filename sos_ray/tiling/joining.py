@@ -19,6 +19,7 @@ from sos_ray.table import MaskTable
 from sos_ray.tiling.grid import Window
 
 _EDGE_MARGIN = 0.006  # of a tile's side: a model's masks often stop just short of the edge
+_LEAST_CONTACT = 0.1  # of a mask's length: a stray speck on the edge does not make it a piece
 _SAME_OBJECT = 0.6  # IoU, within the overlap
 
 _Piece = tuple[int, int]
@@ -34,13 +35,25 @@ class _Tile:
     @staticmethod
     def of(window: Window, found: MaskTable, name: str, size: Size) -> "_Tile":
         shapes = [window.put_back(rle, size) for rle in found.rles]
-        reached = found.edges_reached(1 + _EDGE_MARGIN * max(window.size))
-        cuts = reached & np.not_equal(window, (0, 0, *size))
+        cuts = _edges_met(found) & np.not_equal(window, (0, 0, *size))
         return _Tile(window, replace(found.with_shapes(shapes), image=name, size=size), cuts)
 
     @property
     def pieces(self) -> np.ndarray:
         return np.flatnonzero(self.cuts.any(1))
+
+
+def _edges_met(found: MaskTable) -> np.ndarray:
+    """(n, 4) bool, for the left, top, right and bottom."""
+    (width, height), margin = found.size, 1 + round(_EDGE_MARGIN * max(found.size))
+    strips = [
+        Window(0, 0, margin, height),
+        Window(0, 0, width, margin),
+        Window(width - margin, 0, width, height),
+        Window(0, height - margin, width, height),
+    ]
+    contacts = np.column_stack([_areas_in(strip, found) / margin for strip in strips])
+    return contacts >= _LEAST_CONTACT * np.sqrt(found.areas)[:, None]
 
 
 def joined(

@@ -37,7 +37,7 @@ def test_objects_on_a_seam_come_out_once_and_whole():
     image, truth = discs((720, 400), [(100, 90), (330, 60), (395, 130), (620, 300)], 24)
     wide, (large,) = discs(image.size, [(360, 290)], 85)
     image.paste(wide, mask=Image.fromarray(masks.decode(large) > 0))
-    labeler = Labeler.load(preset="fast", prompts=10, later_prompts=6, tile=400)
+    labeler = Labeler.load(preset="fast", prompts=20, later_prompts=0, tile=400)
     found = labeler(image)
     touching = masks.iou([*truth, large], found.table.rles)
     assert (touching > 0.9).sum(1).tolist() == (touching > 0.05).sum(1).tolist() == [1] * 5

@@ -88,6 +88,13 @@ def test_a_piece_that_no_tile_carries_on_is_dropped():
     assert not len(joined(image, nothing, blind=[1]))
 
 
+def test_a_speck_on_a_seam_does_not_cost_an_object():
+    image = Image.new("L", SIZE)
+    image.paste(1, (10, 10, 70, 70))
+    image.putpixel((SIDE - 1, 5), 1)
+    assert 3601 in joined(image, segmented(image).take([])).areas
+
+
 @given(SEEDS)
 def test_duplicates_go_in_blocks_as_they_do_at_once(seed):
     rles = random_boxes(np.random.default_rng(seed), 60)
