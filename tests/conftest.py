@@ -8,6 +8,9 @@ from hypothesis import HealthCheck, settings
 # No S3 client in a test may look for credentials or a region anywhere else.
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_DEFAULT_REGION": "us-east-1"}
 os.environ["RAY_ADDRESS"] = "local"
+# For the tests that ask the hub through transformers: see `formats/weights.py`.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > 86_400:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "86400"
 
 settings.register_profile(
     "seeded",

@@ -11,6 +11,7 @@ import numpy as np
 
 from sos_ray import masks
 from sos_ray.config import MergeSettings
+from sos_ray.curation import parts
 from sos_ray.curation.ranker import Ranker
 from sos_ray.errors import InputError
 from sos_ray.formats.coco import Annotation
@@ -109,6 +110,7 @@ def _best_objects(
     rules: Rules,
     dropped: Counter[str],
 ) -> MaskTable:
+    objectness = parts.marked_down(found, objectness, originals, rules.min_objectness)
     order = np.argsort(-objectness, kind="stable")[: (objectness >= rules.min_objectness).sum()]
     dropped["low_objectness"] += len(found) - len(order)
     scores = np.array([round(score, 4) for score in objectness[order].tolist()])

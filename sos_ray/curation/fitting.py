@@ -21,20 +21,24 @@ LEAST_MATCHES = 200
 LEAST_IMAGES = 20
 
 _MATCH_IOU, _NO_MATCH_IOU = 0.5, 0.4
-_SIZE_GROUPS = 5
+_LOOK_ALIKES_SCALE = 2
 _SMOOTHING = 0.0035  # an L2 penalty, for each mask
 
 
 class Recipe(NamedTuple):
+    """A scale is that of some inputs, beside features of spread 1. A larger one frees them more."""
+
     l2_penalty: float  # on the mean loss, so that it does not fade with more data
-    looks_scale: float  # of the appearance vectors, beside features of spread 1. 0 leaves them out
+    looks_scale: float  # of the appearance vectors. At 0, they only smooth the other inputs' result
+    scene_scale: float  # of the features' averages over the image
+    crowd_bonus: float  # for look-alikes, beyond what is learned: few people annotate every window
     recall: float  # at the cut-off, of the masks that match
 
 
-FOR_FEW_CLASSES = Recipe(l2_penalty=0.4, looks_scale=0, recall=0.6)
+FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, crowd_bonus=0, recall=0.62)
 """With more freedom, it would learn the known classes' own looks, and find fewer of the others."""
 
-FOR_MANY_CLASSES = Recipe(l2_penalty=0.1, looks_scale=5, recall=0.65)
+FOR_MANY_CLASSES = Recipe(0.1, looks_scale=8, scene_scale=1, crowd_bonus=0.2, recall=0.65)
 
 
 class Example(NamedTuple):
@@ -78,35 +82,53 @@ def shortfall(examples: Sequence[Example]) -> str | None:
 def fit(
     examples: Sequence[Example], classes: list[str], recipe: Recipe = FOR_FEW_CLASSES
 ) -> Ranker:
-    from sklearn.linear_model import LogisticRegression, Ridge
-
     tables = [each.found for each in examples]
     features, alike, directions = map(np.concatenate, zip(*map(_inputs, tables), strict=True))
+    means = np.array([each.feature_columns(NAMES)[ranker.inner(each)].mean(0) for each in tables])
+    usual, usual_spreads, spreads = means.mean(0).round(4), _spreads(means), _spreads(features)
+    scenes = ranker.standardised(means - usual, usual_spreads).repeat([*map(len, tables)], 0)
+    inputs = [ranker.standardised(features, spreads), scenes, alike[:, None], directions]
+    scales = [1, recipe.scene_scale, _LOOK_ALIKES_SCALE, recipe.looks_scale]
     matches = np.concatenate([each.matches for each in examples])
     clear = np.concatenate([each.clear for each in examples])
-    spreads, alike_spread = _spreads(features), _spreads(alike)
-    named = np.column_stack([ranker.standardised(features, spreads), alike / alike_spread])
-    inputs = np.hstack([named, directions * recipe.looks_scale]) if recipe.looks_scale else named
-    model = LogisticRegression(alpha=recipe.l2_penalty * clear.sum(), solver="newton-cholesky")
-    model.fit(inputs[clear], matches[clear], _size_weights(tables, matches)[clear])
-    slopes, looks = np.split(model.coef_[0], [named.shape[1]])
-    if recipe.looks_scale:
-        looks = looks * recipe.looks_scale
-    else:  # it needs no classes to learn that a mask is likelier where its like rank high
-        looks = Ridge(_SMOOTHING * len(named)).fit(directions, named @ slopes).coef_
-    logits = named @ slopes + directions @ looks
-    scale = 1 / (logits.std() or 1)
-    slopes, looks, logits = slopes * scale, looks * scale, logits * scale
-    alike_weight, usual_alike = float(slopes[-1] / alike_spread), float(alike.mean())
-    offset = alike_weight * usual_alike - np.quantile(logits[matches], 1 - recipe.recall)
-    usual = np.array([each.feature_columns(NAMES).mean(0) for each in tables], float)
-    numbers = np.column_stack([slopes[:-1], spreads, usual.mean(0), _spreads(usual)]).round(4)
+    slopes = _regression(inputs, scales, matches, clear, recipe.l2_penalty)
+
+    def logits() -> np.ndarray:
+        return np.sum([each @ own for each, own in zip(inputs, slopes, strict=True)], 0)
+
+    if not recipe.looks_scale:
+        from sklearn.linear_model import Ridge
+
+        # It takes no classes to learn that a mask is likelier where its like rank high.
+        slopes[3] = Ridge(_SMOOTHING * len(matches)).fit(directions, logits()).coef_
+    spread = logits().std() or 1
+    slopes = [(each.astype(float) / spread).round(4) for each in slopes]
+    slopes[2] += recipe.crowd_bonus
+    alike_weight, usual_alike = round(slopes[2].item(), 4), round(float(alike.mean()), 4)
+    offset = alike_weight * usual_alike - np.quantile(logits()[matches], 1 - recipe.recall)
+    numbers = np.column_stack([slopes[0], spreads, usual, usual_spreads, slopes[1]]).round(4)
     terms = {name: Term(*each) for name, each in zip(NAMES, numbers.tolist(), strict=True)}
-    of_looks = Looks(
-        looks.astype(float).round(4).tolist(), round(alike_weight, 4), round(usual_alike, 4)
-    )
+    looks = Looks(slopes[3].tolist(), alike_weight, usual_alike)
     offset = round(float(offset), 4)
-    return Ranker(ranker.FORMAT_VERSION, "fitted", classes, offset, terms, of_looks, "inner")
+    return Ranker(ranker.FORMAT_VERSION, "fitted", classes, offset, terms, looks, "inner")
+
+
+def _regression(
+    inputs: list[np.ndarray],
+    scales: list[float],
+    matches: np.ndarray,
+    clear: np.ndarray,
+    l2_penalty: float,
+) -> list[np.ndarray]:
+    """For each of `inputs`, (masks, width), its slopes, (width,)."""
+    from sklearn.linear_model import LogisticRegression
+
+    widths = [each.shape[1] for each in inputs]
+    slopes = np.repeat(scales, widths).astype(float)
+    used = np.hstack([each[clear] * s for each, s in zip(inputs, scales, strict=True) if s])
+    model = LogisticRegression(alpha=l2_penalty * len(used), solver="newton-cholesky")
+    slopes[slopes > 0] *= model.fit(used, matches[clear]).coef_[0]
+    return np.split(slopes, np.cumsum(widths)[:-1])
 
 
 def _inputs(found: MaskTable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -117,14 +139,6 @@ def _inputs(found: MaskTable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return features, np.zeros(len(found)), np.zeros((len(found), APPEARANCE_LENGTH), np.float32)
     centred = ranker.relative(directions, reference).astype(np.float32)
     return features, ranker.look_alikes(found, directions), centred
-
-
-def _size_weights(tables: list[MaskTable], matches: np.ndarray) -> np.ndarray:
-    """People annotate large objects sooner, so a match counts for more at a size that has few."""
-    sizes = np.concatenate([each.feature_columns(["area"])[:, 0] for each in tables])
-    groups = np.digitize(sizes, np.quantile(sizes, np.arange(1, _SIZE_GROUPS) / _SIZE_GROUPS))
-    shares = np.bincount(groups, matches) / np.bincount(groups).clip(1)
-    return np.where(matches, np.sqrt(matches.mean() / shares[groups].clip(1e-3)), 1)
 
 
 def _spreads(rows: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ class Term(msgspec.Struct, frozen=True):
     spread: float  # its standard deviation among an image's masks
     usual: float  # the mean, and the standard deviation, of its average over an image
     usual_spread: float
+    scene_weight: float = 0  # on how far that average is from the usual
 
 
 class Looks(msgspec.Struct, frozen=True):
@@ -79,18 +80,20 @@ class Ranker(msgspec.Struct, frozen=True):
     def objectness(self, found: MaskTable) -> np.ndarray:
         """(n,) from 0 to 1, for all of one image's masks. From 0.5, a mask is an object."""
         values = found.feature_columns(list(self.features))
-        slopes, spreads, usual, usual_spreads = np.array(
+        slopes, spreads, usual, usual_spreads, scene_slopes = np.array(
             [msgspec.structs.astuple(term) for term in self.features.values()]
         ).T
         reference = inner(found) if self.reference == "inner" else np.ones(len(found), bool)
         learned = standardised(relative(values, reference), spreads) @ slopes + self.offset
+        scene = values[reference].mean(0) - usual
+        learned += standardised(scene, usual_spreads) @ scene_slopes
         if (looks := self.looks) and (directions := found.directions) is not None:
             learned += relative(directions, reference) @ looks.weights
             alike = look_alikes(found, directions) - looks.usual_look_alikes
             learned += looks.look_alikes_weight * alike
         # Unlike the other features, DINOv2's do not shift with the size of SAM.
         from_dinov2 = [name in features.DINOV2 for name in self.features]
-        distances = ((values.mean(0) - usual) / usual_spreads)[from_dinov2]
+        distances = (scene / usual_spreads)[from_dinov2]
         unfamiliar = np.interp(np.sqrt(np.mean(distances**2)), _UNFAMILIAR_DISTANCES, (0, 1))
         by_sam = _SAM_SCORE_SLOPE * (found.scores - _SAM_SCORE_THRESHOLD)
         borders = _borders_reached(found)

@@ -11,6 +11,8 @@ from sos_ray.formats import caches, jsonio
 from sos_ray.storage import Location
 
 _FILE = "model.safetensors"
+# In seconds. Some mirrors ask for a timeout of decades, and past 24 days httpcore2 cannot connect.
+_LONGEST_WAIT = 86_400
 
 
 class Pin(NamedTuple):
@@ -117,6 +119,7 @@ def _from_hub(repository: str, pin: Pin | None) -> Path:
         return Path(latest)
     cache = caches.writable(hub.constants.HF_HUB_CACHE, "hub")
     os.environ["HF_XET_CACHE"] = str(caches.writable(hub.constants.HF_XET_CACHE, "xet"))
+    hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         return Path(hub.hf_hub_download(repository, _FILE, revision=revision, cache_dir=cache))
     except Exception as error:  # each of the hub's transfers has errors of its own

@@ -5,11 +5,13 @@ import pytest
 from msgspec.structs import astuple
 
 import sos_ray
+from sos_ray.curation import contest
 from sos_ray.curation.ranker import Ranker
-from tests.support.tools import annotation, box, dataset, load, make_pool, make_run, save
+from sos_ray.storage import Location
+from tests.support.tools import annotation, box, dataset, load, make_pool, make_run, save, tables_of
 
 SHIPPED = Ranker.shipped(sam2=False).features.values()
-WEIGHTS, SPREADS, USUAL, USUAL_SPREADS = np.array([astuple(term) for term in SHIPPED]).T
+WEIGHTS, SPREADS, USUAL, USUAL_SPREADS, _ = np.array([astuple(term) for term in SHIPPED]).T
 CELLS = [box(8 * x, 8 * y, 6, 6) for y in range(5) for x in range(8)]
 NAMES = [f"{n:03d}.png" for n in range(30)]
 KNOWN, UNKNOWN = range(8), range(8, 11)
@@ -21,7 +23,8 @@ def made_up_run(folder, names=NAMES):
         features = rng.normal(size=(len(CELLS), len(WEIGHTS)))
         features[:11, 0] += 8
         found[name] = [
-            rle | {"features": list(row)} for rle, row in zip(CELLS, features, strict=True)
+            rle | {"features": list(row), "score": rng.uniform(0.85, 1)}
+            for rle, row in zip(CELLS, features, strict=True)
         ]
     return make_run(folder / "run", make_pool(folder / "pool", names), found, preset="ranked")
 
@@ -70,6 +73,68 @@ def test_a_fit_happens_once_it_is_possible_and_then_stays_until_a_refit(tmp_path
         return [each for each in found if each[0] > 28]
 
     assert last_images(25) == last_images(28) != last_images(28, refit=True)
+
+
+def test_a_fit_that_is_no_better_is_not_taken_nor_tried_again(tmp_path, monkeypatch):
+    """The objects stand out just as the shipped ranker expects."""
+    rng, found = np.random.default_rng(0), {}
+    for name in NAMES:
+        features = USUAL + SPREADS * rng.normal(size=(len(CELLS), len(WEIGHTS)))
+        features[:11] += 1.5 * SPREADS * WEIGHTS / np.linalg.norm(WEIGHTS)
+        found[name] = [rle | {"features": row} for rle, row in zip(CELLS, features, strict=True)]
+    run = make_run(tmp_path / "run", make_pool(tmp_path / "pool", NAMES), found, preset="ranked")
+    mine = originals(tmp_path / "mine.json", KNOWN)
+    chosen = pseudo(run, mine)
+    assert chosen == pseudo(run, mine, ranker="shipped") and chosen[0] == "shipped"
+    monkeypatch.setattr(contest, "fit_wins", lambda *_: True)
+    assert pseudo(run, mine) == chosen and pseudo(run, mine, refit=True)[0] == "fitted"
+
+
+def test_the_papers_experiment_gets_the_ranker_that_has_seen_voc_alone(tmp_path):
+    run, few = made_up_run(tmp_path), originals(tmp_path / "few.json", KNOWN, images=3)
+    stored = set()
+    for known in "all", "VOC":
+        pseudo(run, few, known=known)
+        (file,) = set(run.glob("rankers/*.json")) - stored
+        assert Ranker.read(Location.of(file)) == Ranker.shipped(False, voc=known == "VOC")
+        stored.add(file)
+    assert Ranker.shipped(False, voc=True) != Ranker.shipped(False)
+
+
+def test_look_alikes_raise_a_mask_unless_the_vectors_are_another_models(tmp_path):
+    rng = np.random.default_rng(0)
+    vectors = rng.integers(-127, 128, (len(CELLS), 384))
+    vectors[1:12] = vectors[0]
+    stored = [
+        rle | {"features": USUAL, "appearance": v} for rle, v in zip(CELLS, vectors, strict=True)
+    ]
+    run = make_run(
+        tmp_path / "run", make_pool(tmp_path / "pool", 1), {"000.png": stored}, preset="ranked"
+    )
+    found = tables_of(run)["000.png"]
+    own, other = (Ranker.shipped(False, dinov2=each).objectness(found) for each in (None, "0" * 64))
+    assert own[:12].mean() > own[12:].mean() + 0.05
+    assert np.median(other[:12]) == pytest.approx(np.median(other[12:]))
+
+
+def test_a_part_of_an_original_goes_and_another_thing_on_it_stays(tmp_path):
+    car, other = np.eye(2, 384) * 127
+    shapes = [box(4, 4, 50, 40), box(8, 30, 10, 10), box(30, 8, 10, 10)]
+    stored = [
+        rle | {"features": USUAL, "appearance": look}
+        for rle, look in zip(shapes, (car, car, other), strict=True)
+    ]
+    pool, mine = make_pool(tmp_path / "pool", ["a.png"]), dataset([annotation(1, shapes[0])])
+    run = make_run(tmp_path / "run", pool, {"a.png": stored}, preset="ranked")
+    assert len(pseudo(run, None)[1]) == 3
+    assert [rle for _, rle, _ in pseudo(run, save(tmp_path / "a.json", mine))[1]] == shapes[2:]
+
+
+@pytest.mark.parametrize(("preset", "kept"), [("ranked", 40), ("authors", 10)])
+def test_the_cap_is_the_papers_alone(preset, kept, tmp_path):
+    found = {"000.png": [rle | {"features": USUAL} for rle in CELLS]}
+    run = make_run(tmp_path / "run", make_pool(tmp_path / "pool", 1), found, preset=preset)
+    assert len(pseudo(run, None, min_objectness=0)[1]) == kept
 
 
 def test_pseudo_annotations_are_replaced_and_never_fitted_to(tmp_path):

@@ -46,7 +46,7 @@ def hub(tmp_path, monkeypatch):
     )
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", False)
-    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)  # whatever the environment says
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)  # as some mirrors ask
     for name in ("HF_HUB_CACHE", "HF_ASSETS_CACHE", "HF_XET_CACHE"):
         monkeypatch.setattr(constants, name, str(tmp_path / name))
     monkeypatch.setenv("HF_XET_CACHE", "")

@@ -53,7 +53,9 @@ def test_a_run_merges_as_it_is_and_to_the_same_bytes(run, values, merged, releas
 
 def test_a_ranker_loads_and_a_fitted_one_is_still_used(released):
     (file,) = (released / FAST).glob("rankers/*.json")
-    assert Ranker.read(Location.of(file)) == Ranker.shipped(sam2=True)
+    stored = Ranker.read(Location.of(file))
+    assert [term.weight for term in stored.features.values()] == load(file)["weights"]
+    assert stored.offset == migrations.SHIPPED_OFFSETS_1[True]
     save(file, load(file) | {"origin": "fitted", "classes": ["cup"], "offset": 99})
     summary = sos_ray.merge(FAST, "new.json", "mine.json")
     assert summary["ranker"] == "fitted" and "low_objectness" not in summary["dropped"]
