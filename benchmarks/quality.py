@@ -10,7 +10,7 @@ import sos_ray
 from benchmarks.common import half
 
 _AUTHORS: dict[str, Any] = {"label.preset": "authors"}
-_SEARCH = {"label.ranking": False, "label.max_overlap": 0.3}
+_SEARCH = {"label.ranking": False, "label.max_overlap": 0.3, "merge.max_per_image": 10}
 ARMS: dict[str, dict[str, Any]] = {
     "authors": _AUTHORS,
     "authors-fp32": _AUTHORS | {"label.precision": "fp32"},

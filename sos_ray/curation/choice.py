@@ -24,6 +24,7 @@ _PAPER_LIMIT = 10
 _UNRANKED_OBJECTNESS = 0.65
 _RANKED_OVERLAP = 0.3
 _AS_PUBLISHED = ("paper", "authors")
+_OF_THE_PAPER = (*_AS_PUBLISHED, "grid")
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ class Rules:
 
     @staticmethod
     def of(settings: MergeSettings, run: Mapping[str, Any]) -> "Rules":
-        """`run` holds its `label` settings, by dotted key. Unranked, SAM has a cap."""
+        """`run` holds its `label` settings, by dotted key. The paper's presets have a cap."""
         tree = run["segmenter"] == "bottom-up"
         if settings.levels == "parts" and not tree:
             raise InputError("merge.levels: only a bottom-up run has parts")
         limit, overlap = settings.max_per_image, settings.max_overlap
         if limit is None:
-            is_capped = run["segmenter"] == "sam" and not run["ranking.enabled"]
+            is_capped = run["segmenter"] == "sam" and run["preset"] in _OF_THE_PAPER
             limit = _PAPER_LIMIT if is_capped else sys.maxsize
         if overlap is None:
             overlap = _RANKED_OVERLAP if run["ranking.enabled"] else run["selection.max_overlap"]

@@ -38,7 +38,7 @@ class Recipe(NamedTuple):
 FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, crowd_bonus=0, recall=0.62)
 """With more freedom, it would learn the known classes' own looks, and find fewer of the others."""
 
-FOR_MANY_CLASSES = Recipe(0.1, looks_scale=8, scene_scale=1, crowd_bonus=0.2, recall=0.65)
+FOR_MANY_CLASSES = Recipe(0.1, looks_scale=4, scene_scale=1, crowd_bonus=0.1, recall=0.65)
 
 
 class Example(NamedTuple):
