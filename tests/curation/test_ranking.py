@@ -93,26 +93,28 @@ def test_a_fit_that_is_no_better_is_not_taken_nor_tried_again(tmp_path, monkeypa
 def test_the_papers_experiment_gets_the_ranker_that_has_seen_voc_alone(tmp_path):
     run, few = made_up_run(tmp_path), originals(tmp_path / "few.json", KNOWN, images=3)
     stored = set()
+    save(run / "manifest.json", load(run / "manifest.json") | {"sam2": True})
     for known in "all", "VOC":
         pseudo(run, few, known=known)
         (file,) = set(run.glob("rankers/*.json")) - stored
-        assert Ranker.read(Location.of(file)) == Ranker.shipped(False, voc=known == "VOC")
+        assert Ranker.read(Location.of(file)) == Ranker.shipped(True, voc=known == "VOC")
         stored.add(file)
-    assert Ranker.shipped(False, voc=True) != Ranker.shipped(False)
+    assert Ranker.shipped(True, voc=True) != Ranker.shipped(True)
 
 
 def test_look_alikes_raise_a_mask_unless_the_vectors_are_another_models(tmp_path):
     rng = np.random.default_rng(0)
     vectors = rng.integers(-127, 128, (len(CELLS), 384))
     vectors[1:12] = vectors[0]
+    usual = [term.usual for term in Ranker.shipped(True).features.values()]
     stored = [
-        rle | {"features": USUAL, "appearance": v} for rle, v in zip(CELLS, vectors, strict=True)
+        rle | {"features": usual, "appearance": v} for rle, v in zip(CELLS, vectors, strict=True)
     ]
     run = make_run(
         tmp_path / "run", make_pool(tmp_path / "pool", 1), {"000.png": stored}, preset="ranked"
     )
     found = tables_of(run)["000.png"]
-    own, other = (Ranker.shipped(False, dinov2=each).objectness(found) for each in (None, "0" * 64))
+    own, other = (Ranker.shipped(True, dinov2=each).objectness(found) for each in (None, "0" * 64))
     assert own[:12].mean() > own[12:].mean() + 0.05
     assert np.median(other[:12]) == pytest.approx(np.median(other[12:]))
 
