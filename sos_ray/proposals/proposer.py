@@ -51,10 +51,14 @@ class Proposer:
     """Labels in several ways from one encoding. They must agree in `LabelSettings.shared`."""
 
     def __init__(
-        self, segmenter: Segmenter, describers: list[Describer | None], device: torch.device
+        self,
+        segmenter: Segmenter,
+        describers: list[Describer | None],
+        device: torch.device,
+        tilers: dict[int, Tiler] | None = None,
     ) -> None:
         self.segmenter, self.describers, self.device = segmenter, describers, device
-        self.tilers: dict[int, Tiler] = {}  # by variant
+        self.tilers = tilers or {}  # by variant
 
     @staticmethod
     def load(
@@ -68,23 +72,12 @@ class Proposer:
         describers = [
             Describer(dinov2.shared(s, device)) if s.appearance else None for s in variants
         ]
-        proposer = Proposer(segmenter, describers, device)
-        for index, settings in enumerate(variants):
-            if isinstance(segmenter, Prompted) and settings.can_tile and settings.tile != "off":
-                proposer.tilers[index] = proposer._tiler(segmenter, index)
-        return proposer
-
-    def _tiler(self, segmenter: Prompted, index: int) -> Tiler:
-        @cache
-        def of_tiles(side: int) -> Proposer:
-            return Proposer(segmenter.for_tiles(index, side), [self.describers[index]], self.device)
-
-        def label(tiles: list[Image.Image], name: str | None, side: int) -> list[Labels]:
-            proposer = of_tiles(side)
-            return [each for (each,) in proposer.label([proposer.prepare(t, name) for t in tiles])]
-
-        variant = segmenter.variants[index]
-        return Tiler(variant.settings, variant.guide, label)
+        tilers = {
+            index: _tiler(segmenter, index, describers[index], device)
+            for index, each in enumerate(variants)
+            if isinstance(segmenter, Prompted) and each.can_tile and each.tile != "off"
+        }
+        return Proposer(segmenter, describers, device, tilers)
 
     def prepare(
         self, image: Image.Image, name: str | None = None, again: images.Again | None = None
@@ -115,6 +108,23 @@ class Proposer:
     def label(self, batch: list[Prepared]) -> list[list[Labels]]:
         """For each image, each variant's labels."""
         return [[each.finish() for each in variants] for variants in self.begin(batch)]
+
+
+def _tiler(
+    segmenter: Prompted, index: int, describer: Describer | None, device: torch.device
+) -> Tiler:
+    """Its tiles are labeled as images are, by that variant alone."""
+
+    @cache
+    def of_tiles(side: int) -> Proposer:
+        return Proposer(segmenter.for_tiles(index, side), [describer], device)
+
+    def label(tiles: list[Image.Image], name: str | None, side: int) -> list[Labels]:
+        proposer = of_tiles(side)
+        return [each for (each,) in proposer.label([proposer.prepare(t, name) for t in tiles])]
+
+    variant = segmenter.variants[index]
+    return Tiler(variant.settings, variant.guide, label)
 
 
 def _described(finish: Callable[[], Labels], describe: Describe) -> Labels:
