@@ -36,6 +36,7 @@ class Facts(NamedTuple):
     most_objects: int = 1  # in one image
     large_object: float = 1  # the length of a large one, in short sides of its image
     has_unnamed: bool = False  # pseudo annotations, which miss most objects and hold mistakes
+    has_pseudo: bool = False  # annotations of any kind: named ones miss objects too
 
 
 class OneOff(NamedTuple):

@@ -23,7 +23,7 @@ _ENOUGH_TO_HOLD_OUT = 40  # hand-annotated images
 _HELD_SHARE = 0.1
 _MOST_HELD = 200
 _LARGE_OBJECT = 0.9  # as a quantile
-_MANY_UNNAMED = 0.1  # of the objects
+_MANY = 0.1  # of the objects
 
 
 @dataclass(frozen=True)
@@ -114,8 +114,9 @@ class TrainingData:
         large = float(np.quantile(lengths or [1], _LARGE_OBJECT))
         objects, most = self._objects(self.entries), max(len(own) for _, own in shown)
         unnamed = sum(each.category_id == self.dataset.pseudo_category for each in objects)
-        has_unnamed = unnamed >= _MANY_UNNAMED * len(objects)
-        return Facts(len(shown), len(self.classes), most, large, has_unnamed)
+        has_unnamed = unnamed >= _MANY * len(objects)
+        has_pseudo = has_unnamed or sum(each.pseudo for each in objects) >= _MANY * len(objects)
+        return Facts(len(shown), len(self.classes), most, large, has_unnamed, has_pseudo)
 
     def summary(self) -> Summary:
         objects = self._objects(self.entries)

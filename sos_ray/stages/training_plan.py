@@ -92,14 +92,18 @@ def _takes_bf16(settings: TrainSettings) -> bool:
 def _short_side(data: TrainingData, most: int) -> int:
     """As small as leaves the objects visible, since a step costs what its pixels do."""
     sizes = [
-        (min(view.size), np.sqrt(each.box[2] * each.box[3]))
+        (min(view.size), np.sqrt(each.box[2] * each.box[3]), each.pseudo)
         for view in data.views
         for each in view.annotations
         if view.size and not each.crowd
     ]
     if not sizes:
         return most
-    sides, objects = np.array(sizes).T
-    wanted = _OBJECT_SIDE / max(np.median(objects / sides), 1e-6)
+    sides, objects, is_pseudo = np.array(sizes).T
+    # A model's labels lack the smallest objects, so a person's count on their own as well.
+    medians = [
+        np.median(own) for own in (objects / sides, (objects / sides)[is_pseudo == 0]) if len(own)
+    ]
+    wanted = _OBJECT_SIDE / max(min(medians), 1e-6)
     wanted = min(wanted, _MOST_ENLARGED * np.median(sides), most)
     return max(_LEAST_SIDE, 64 * round(wanted / 64))

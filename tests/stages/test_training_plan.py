@@ -58,6 +58,18 @@ def test_small_objects_get_more_pixels_and_a_warm_start_fewer_steps(tmp_path):
     assert (given.short_side, given.steps, given.batch_size) == (96, 7, 3)
 
 
+def test_pseudo_annotations_do_not_hide_how_small_the_objects_are(tmp_path):
+    def mostly_large(objects):
+        large = annotation(0, box(0, 0, 400, 400, SIZE), pseudo=True)
+        return objects[:2] + [large | {"id": a["id"], "image_id": a["id"]} for a in objects[2:]]
+
+    mixed, own = data_of(tmp_path, 10, 20, mostly_large), data_of(tmp_path, 10, 20)
+    sides = [
+        training_plan.completed(SMALL, d, None, lambda: False).short_side for d in (mixed, own)
+    ]
+    assert sides == [768, 768] and mixed.facts.has_pseudo and not own.facts.has_pseudo
+
+
 def test_unnamed_pseudo_annotations_get_a_shorter_schedule_on_gpus(tmp_path):
     def views(data):
         chosen = training_plan.completed(SMALL, data, None, lambda: True)

@@ -14,8 +14,8 @@ _CHANNELS = 96
 _RATE = 2e-3  # for one image a step
 _LEAST_WINDOW = 448  # pixels: see `samples.windowed`
 _OBJECTS_A_WINDOW = 2  # large ones, side by side
-# Unnamed pseudo annotations leave many objects as background, most of all the small ones. So
-# background counts for less, some images are halved, and some of the tokens' channels are dropped.
+# Pseudo annotations leave many objects as background, which therefore counts for less. Unnamed ones
+# miss nearly all small objects, so some images are halved, and some channels of tokens dropped.
 _UNSURE_BACKGROUND, _HALVED, _DROPOUT = 0.3, 0.3, 0.15
 _EPOCHS_FOR_BOTH_WAYS = 10  # with fewer, a second set of tokens costs more than flipping gains
 
@@ -30,7 +30,7 @@ def _model(facts: Facts) -> dict[str, Any]:
         "num_classes": 1,
         "class_agnostic": True,
     }
-    head = {"channels": _CHANNELS, "background": _UNSURE_BACKGROUND if facts.has_unnamed else 1}
+    head = {"channels": _CHANNELS, "background": _UNSURE_BACKGROUND if facts.has_pseudo else 1}
     box_head = {"type": "FitBoxHead", "size": 7} | head
     thresholds = dict.fromkeys(("pos_iou_thr", "neg_iou_thr", "ignore_iof_thr"), 0.5)
     return {
