@@ -104,7 +104,8 @@ def test_look_alikes_have_vectors_alike(fast):
 def test_24_megapixels_give_masks_at_full_size(fast):
     labels = fast(PHOTO.resize((6000, 4000)))
     assert labels.masks and {tuple(mask.rle["size"]) for mask in labels.masks} == {(4000, 6000)}
-    assert masks.areas([mask.rle for mask in labels.masks]).max() > 1e6
+    assert labels.table.areas.max() > PHOTO.width * PHOTO.height
+    assert len(labels.prompts.points) <= 8 + 4 * 6  # it took no tiles
 
 
 def test_a_stored_embedding_spares_the_encoder(fast, monkeypatch):
