@@ -72,9 +72,7 @@ class Ranker(msgspec.Struct, frozen=True):
 
     @staticmethod
     def read(file: Location) -> "Ranker":
-        stored = jsonio.read_versioned(
-            file, Ranker, FORMAT_VERSION, {1: migrations.ranker, 2: dict}
-        )
+        stored = jsonio.read_versioned(file, Ranker, FORMAT_VERSION, {1: migrations.ranker})
         return msgspec.structs.replace(stored, format_version=FORMAT_VERSION)
 
     def objectness(self, found: MaskTable) -> np.ndarray:

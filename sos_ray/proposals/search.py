@@ -34,7 +34,6 @@ class _Search:
     """On one image."""
 
     found: Candidates
-    patches: Patches
     good_score: float
     is_over: bool = False
 
@@ -62,10 +61,7 @@ def search_further(
 ) -> None:
     """`segment` adds to `found` the masks for each image's points."""
     ranking, floor = settings.ranking, settings.selection.min_score
-    searches = [
-        _Search(*each, floor + _GOOD_SCORE * (1 - floor))
-        for each in zip(found, patches, strict=True)
-    ]
+    searches = [_Search(each, floor + _GOOD_SCORE * (1 - floor)) for each in found]
     first_later = [len(each.points) for each in found]
 
     def ask(points: Callable[[int], np.ndarray], least_share: float) -> None:

@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from sos_ray import masks
 from sos_ray.formats.images import Size
@@ -75,6 +74,8 @@ def joined(
 
 def _groups(tiles: list[_Tile]) -> list[list[_Piece]]:
     """The pieces of each whole object."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and most pools need no tiles
+
     beyond: dict[_Piece, dict[int, _Piece]] = {  # what carries a piece on, by the edge
         (number, index): {} for number, tile in enumerate(tiles) for index in tile.pieces.tolist()
     }
