@@ -106,6 +106,8 @@ def test_24_megapixels_give_masks_at_full_size(fast):
     assert labels.masks and {tuple(mask.rle["size"]) for mask in labels.masks} == {(4000, 6000)}
     assert labels.table.areas.max() > PHOTO.width * PHOTO.height
     assert len(labels.prompts.points) <= 8 + 4 * 6  # it took no tiles
+    ((candidates,),) = fast.proposer.label([fast.proposer.prepare(PHOTO.resize((6000, 4000)))])
+    assert candidates.table.areas.max() > 1e6
 
 
 def test_a_stored_embedding_spares_the_encoder(fast, monkeypatch):
