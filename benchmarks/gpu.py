@@ -67,9 +67,13 @@ def stock(name: str, repeats: int, compiled: bool) -> tuple[dict[str, float], np
 
 
 def actor(name: str, batch: int, repeats: int, together: Any) -> tuple[float, np.ndarray]:
-    """From JPEG bytes to described masks, in threads as an actor has them."""
+    """From JPEG bytes to described masks, in threads as an actor has them.
+
+    The search is fixed, so that it has as many prompts as stock SAM.
+    """
     device = hardware.choose_device("auto")
-    proposer = random_models.proposer(_sam(name), device, hardware.half_precision(device))
+    values = {"precision": hardware.half_precision(device), "adaptive_search": False}
+    proposer = random_models.proposer(_sam(name), device, **values)
     pictures, files = random_models.pictures(batch), []
     for picture in pictures:
         picture.save(file := io.BytesIO(), "JPEG")

@@ -17,6 +17,7 @@ ARMS: dict[str, dict[str, Any]] = {
     "paper": {"label.preset": "paper"},
     "ranked": {},
     "ranked-shipped": {"merge.ranker": "shipped"},
+    "ranked-fixed-search": {"label.adaptive_search": False},
     "ranked-first-round": {"label.later_prompts": 0},
     "unranked-first-round": _SEARCH,
     "fast": {"label.preset": "fast"},
@@ -33,11 +34,16 @@ def main(
     work: Path,
     arms: list[str],
     split: str = "test",
+    annotations: Path | None = None,
     images: int | None = None,
     embeddings: Path | None = None,
 ) -> None:
-    """DATA holds images/ and instances.json of COCO. VOC is known."""
-    annotations = half(data, split, work, images)
+    """DATA holds images/ and instances.json of COCO. VOC is known.
+
+    --annotations names the images to score, in place of a --split of instances.json.
+    """
+    annotations = annotations or half(data, split, work, images)
+    work.mkdir(parents=True, exist_ok=True)
     config = {
         "out": work,
         "data": {"images": data / "images", "annotations": annotations, "pool": "annotations"},

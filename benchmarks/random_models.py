@@ -48,8 +48,8 @@ def with_positions(sam: Sam) -> Sam:
     return sam
 
 
-def proposer(sam: Sam, device: torch.device, precision: str = "auto") -> Proposer:
-    settings = LabelSettings(precision=precision)
+def proposer(sam: Sam, device: torch.device, **values: Any) -> Proposer:
+    settings = LabelSettings.of(values)
     resident = ResidentSam(sam, "random", settings, device)
     resident.decoder = _Discs(sam, resident.decoder.dtype)
     model = dinov2.Dinov2(dinov2.build(), settings, device)

@@ -19,7 +19,10 @@ from sos_ray.tiling import grid, need
 from sos_ray.tiling.grid import Window
 
 _MAX_ASPECT = 100
-_LEAST_SEEN, _MOSTLY_SEEN = 0.3, 0.7  # of an object's box, in a tile
+_MOSTLY_SEEN = 0.7  # of an object's box, in a tile
+
+LEAST_SEEN = 0.3
+"""Of an object's box. With less in a tile or a crop, it is passed over like a crowd."""
 
 
 def too_narrow(size: images.Size) -> str | None:
@@ -70,7 +73,7 @@ def views_of(entry: Entry, annotations: list[coco.Annotation], tile: int | None)
     most_seen = np.zeros(len(boxes))
     for window in windows:
         most_seen = np.maximum(most_seen, shares := window.shares_seen(boxes))
-        if shares.max() >= _LEAST_SEEN:
+        if shares.max() >= LEAST_SEEN:
             views.append(View(entry, [annotations[n] for n in np.flatnonzero(shares)], window))
     if (most_seen < _MOSTLY_SEEN).any():
         visible = ~need.vanish(boxes, max(entry.size)) | (most_seen < _MOSTLY_SEEN)
@@ -82,7 +85,7 @@ def _instance(each: coco.Annotation, view: View, has_crowds: bool) -> tuple[Any,
     """The first fields of an `Instance`. A sliver of an object is passed over like a crowd."""
     box, is_crowd, shape = each.box, each.crowd and has_crowds, each.segmentation()
     if (window := view.window) and (size := view.entry.size):
-        is_crowd |= bool(window.shares_seen(np.array([box], float))[0] < _LEAST_SEEN)
+        is_crowd |= bool(window.shares_seen(np.array([box], float))[0] < LEAST_SEEN)
         part = window.cut_out(each.rle(size))
         box, shape = tuple(masks.boxes([part])[0].tolist()), part if each.has_mask else []
     return box, is_crowd, shape

@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import batched
 
 import numpy as np
 from PIL import Image
@@ -32,11 +31,11 @@ class Tiler:
 
     def begin(self, image: Prepared, whole: Unfinished, side: int, at_once: int) -> Unfinished:
         assert image.again
-        windows, pixels, found = grid.windows(image.size, side), image.again(), []
+        windows, found = grid.windows(image.size, side), []
         # Not through `logging`, which nobody has set up in an actor.
         print(f"{image.name or 'The image'} takes {len(windows)} tiles", file=sys.stderr)
-        for some in batched(windows, at_once):
-            found += self.label([pixels.crop(window) for window in some], image.name, side)
+        for some in grid.crops(image.again(), windows, at_once):
+            found += self.label(some, image.name, side)
         return Unfinished(partial(self._joined, whole, windows, found))
 
     def _joined(self, whole: Unfinished, windows: list[grid.Window], found: list[Labels]) -> Labels:

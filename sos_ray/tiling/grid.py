@@ -1,8 +1,11 @@
 """Where an image's tiles lie, and the way of a mask between a tile and the image."""
 
+from collections.abc import Iterator
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from sos_ray import masks
 from sos_ray.errors import ImageError
@@ -61,6 +64,11 @@ def windows(size: Size, side: int | None) -> list[Window]:
             f"it would take {count} tiles of {side} px, past the limit of {_MOST_TILES}: raise tile"
         )
     return [Window(left, top, right, bottom) for top, bottom in rows for left, right in columns]
+
+
+def crops(image: Image.Image, windows: list[Window], at_once: int) -> Iterator[list[Image.Image]]:
+    """The tiles' pixels, a batch at a time: all of them together would outweigh the image."""
+    return ([image.crop(window) for window in some] for some in batched(windows, at_once))
 
 
 def _spans(length: int, side: int) -> list[tuple[int, int]]:

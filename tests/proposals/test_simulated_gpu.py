@@ -23,6 +23,7 @@ from sos_ray.proposals.bottom_up import segmenter as bottom_up
 from sos_ray.proposals.priors import PRIORS
 from sos_ray.proposals.proposer import Proposer
 from sos_ray.proposals.records import Prepared
+from sos_ray.proposals.sam.decoder import Decoder
 from sos_ray.proposals.sam.encoder import encode
 from sos_ray.proposals.sampling import Draws
 from tests.support.tools import RELEASED, box, picture
@@ -58,8 +59,26 @@ def test_the_encoder_gives_the_embeddings_of_stock_sam():
     assert (found - expected).norm() < 1e-4 * expected.norm()
 
 
+@pytest.fixture
+def decoder_of_one_patch(monkeypatch):
+    """It makes all of its calls, on one of the image's 4,096 patches."""
+    mix, logits = Decoder.mix, Decoder.logits
+
+    def mix_one(decoder, scene, points):
+        decoder.places = decoder.places[:1]
+        patch = scene._replace(images=scene.images[:, :1], placed=scene.placed[:, :1])
+        tokens, image = mix(decoder, patch, points)
+        return tokens, image.expand(-1, -1, 4096, -1)
+
+    def logits_of_one(decoder, scene, *rest):
+        return logits(decoder, scene._replace(rows=1, columns=1), *rest)
+
+    monkeypatch.setattr(Decoder, "mix", mix_one)
+    monkeypatch.setattr(Decoder, "logits", logits_of_one)
+
+
 @pytest.mark.slow
-def test_the_default_preset_keeps_to_its_syncs_and_calls():
+def test_the_default_preset_keeps_to_its_syncs_and_calls(decoder_of_one_patch):
     """The encoder is as deep as ViT-H, and so makes as many calls, but it is narrow."""
     sam = sam_model_registry["vit_b"]()
     shape = {"embed_dim": 8, "num_heads": 1, "depth": 32, "global_attn_indexes": (7, 15, 23, 31)}

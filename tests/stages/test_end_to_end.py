@@ -107,7 +107,7 @@ class TestOnOneRay:
     def test_run_repeats_only_what_a_change_affects(self, photos, truth, tmp_path):
         files = {"images": photos, "annotations": truth, "test_images": photos, "truth": truth}
         content = {"out": str(tmp_path), "data": {key: str(value) for key, value in files.items()}}
-        content |= {"label": LIGHT, "train": SMALL, "merge": {"known": "voc"}}
+        content |= {"label": LIGHT, "train": SMALL | {"tile": 240}, "merge": {"known": "voc"}}
         config = save(
             tmp_path / "a.yaml", content | {"predict": {"min_score": 0, "max_detections": 5}}
         )
@@ -138,6 +138,7 @@ class TestOnOneRay:
 
         results = COCO(truth).loadRes(load(tmp_path / "results.json")).imgToAnns[2]
         direct = sos_ray.Detector.load(tmp_path / "model", min_score=0, max_detections=5)
+        assert direct.tile == 240
         rles = [found.rle for found in direct(photos / "coffee.jpg")]
         assert rles and masks.iou(rles, [r["segmentation"] for r in results]).max(1).min() > 0.9
 

@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Sequence
-from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,11 +123,9 @@ class Detector:
     def _with_tiles(self, image: Prepared, whole: MaskTable, at_once: int) -> MaskTable:
         if not (windows := grid.windows(image.size, self.tile)):
             return whole
-        pixels, found = image.again(), []
-        for some in batched(windows, at_once):
-            found += self._detect([self.prepare(pixels.crop(window)) for window in some])
-        tiles = list(zip(windows, found, strict=True))
-        table = joining.joined(whole, tiles, _SAME_OBJECT, Counter())
+        batches = grid.crops(image.again(), windows, at_once)
+        found = [each for some in batches for each in self._detect([*map(self.prepare, some)])]
+        table = joining.joined(whole, [*zip(windows, found, strict=True)], _SAME_OBJECT, Counter())
         return table.take(np.arange(len(table))[: self.most])
 
     def _sample(self, image: Image.Image) -> Any:

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from sos_ray.models.examples import Instance
+from sos_ray.models.examples import LEAST_SEEN, Instance
 from sos_ray.models.mmdet.samples import targets
 from sos_ray.models.mmdet.small.backbone import STRIDES
 from sos_ray.models.mmdet.small.graph import input_pixels
@@ -21,7 +21,6 @@ from sos_ray.models.mmdet.small.graph import input_pixels
 _SIZE_JITTER = 0.2  # of the logarithm, either way
 _SHAPE_JITTER = 0.08
 _WINDOWS_TRIED = 3  # for one that holds an object
-_LEAST_SEEN = 0.3  # of an object's box. With less in the window, it is passed over like a crowd
 
 
 @dataclass(frozen=True)
@@ -83,13 +82,13 @@ def windowed(
         moved = boxes - np.tile(corners[:2], 2)
         within = moved.clip(0, np.tile(lengths * cell, 2))
         shares = _areas(within) / _areas(moved).clip(1e-6)
-        if ((shares >= _LEAST_SEEN) & ~sample["crowds"]).any():
+        if ((shares >= LEAST_SEEN) & ~sample["crowds"]).any():
             break
     seen = shares > 0
     part = {
         "boxes": within[seen] / np.tile(lengths * cell, 2),
         "labels": sample["labels"][seen],
-        "crowds": (sample["crowds"] | (shares < _LEAST_SEEN))[seen],
+        "crowds": (sample["crowds"] | (shares < LEAST_SEEN))[seen],
         "masks": sample["masks"][seen].crop(corners),
     }
     (left, top, right, bottom), (x, y), (across, down) = corners, starts, lengths
