@@ -32,13 +32,18 @@ class Recipe(NamedTuple):
     looks_scale: float  # of the appearance vectors. At 0, they only smooth the other inputs' result
     scene_scale: float  # of the features' averages over the image
     crowd_bonus: float  # for look-alikes, beyond what is learned: few people annotate every window
+    trend_spread: float  # of `_trend`, beside a spread of 1 for all else
     recall: float  # at the cut-off, of the masks that match
 
 
-FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, crowd_bonus=0, recall=0.62)
+FOR_FEW_CLASSES = Recipe(
+    0.4, looks_scale=0, scene_scale=0.6, crowd_bonus=0, trend_spread=0.45, recall=0.62
+)
 """With more freedom, it would learn the known classes' own looks, and find fewer of the others."""
 
-FOR_MANY_CLASSES = Recipe(0.1, looks_scale=4, scene_scale=1, crowd_bonus=0.1, recall=0.65)
+FOR_MANY_CLASSES = Recipe(
+    0.1, looks_scale=4, scene_scale=1, crowd_bonus=0.1, trend_spread=0.3, recall=0.65
+)
 
 
 class Example(NamedTuple):
@@ -103,13 +108,16 @@ def fit(
         slopes[3] = Ridge(_SMOOTHING * len(matches)).fit(directions, logits()).coef_
     spread = logits().std() or 1
     slopes = [(each.astype(float) / spread).round(4) for each in slopes]
+    vectors = np.concatenate([*map(_vectors, tables)])
+    trend = (recipe.trend_spread * _trend(vectors, logits())).round(4)
+    usual_trend = round(float((trends := vectors @ trend).mean()), 4)
     slopes[2] += recipe.crowd_bonus
     alike_weight, usual_alike = round(slopes[2].item(), 4), round(float(alike.mean()), 4)
-    offset = alike_weight * usual_alike - np.quantile(logits()[matches], 1 - recipe.recall)
+    cut_off = np.quantile((logits() + trends - usual_trend)[matches], 1 - recipe.recall)
+    offset = round(float(alike_weight * usual_alike - cut_off), 4)
     numbers = np.column_stack([slopes[0], spreads, usual, usual_spreads, slopes[1]]).round(4)
     terms = {name: Term(*each) for name, each in zip(NAMES, numbers.tolist(), strict=True)}
-    looks = Looks(slopes[3].tolist(), alike_weight, usual_alike)
-    offset = round(float(offset), 4)
+    looks = Looks(slopes[3].tolist(), alike_weight, usual_alike, trend.tolist(), usual_trend)
     return Ranker(ranker.FORMAT_VERSION, "fitted", classes, offset, terms, looks, "inner")
 
 
@@ -131,14 +139,31 @@ def _regression(
     return np.split(slopes, np.cumsum(widths)[:-1])
 
 
+def _trend(vectors: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """Weights on the vectors, which rise with `logits`, and whose result has a spread of 1.
+
+    They keep to the few directions in which vectors differ most. Those tell scenery from things,
+    and are too broad to tell a known class from an unknown one.
+    """
+    centred = vectors - vectors.mean(0)
+    covariance = (centred.T @ centred).astype(float) / len(centred)
+    weights = covariance @ covariance @ (centred.T @ logits.astype(np.float32))
+    return weights / (np.sqrt(weights @ covariance @ weights) or 1)
+
+
+def _vectors(found: MaskTable) -> np.ndarray:
+    if (directions := found.directions) is None:
+        return np.zeros((len(found), APPEARANCE_LENGTH), np.float32)
+    return directions
+
+
 def _inputs(found: MaskTable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """As `Ranker.objectness` takes them: the features, the look-alikes and the vectors."""
     reference = ranker.inner(found)
     features = ranker.relative(found.feature_columns(NAMES), reference)
-    if (directions := found.directions) is None:
-        return features, np.zeros(len(found)), np.zeros((len(found), APPEARANCE_LENGTH), np.float32)
-    centred = ranker.relative(directions, reference).astype(np.float32)
-    return features, ranker.look_alikes(found, directions), centred
+    vectors = _vectors(found)
+    alike = ranker.look_alikes(found, vectors) if vectors.any() else np.zeros(len(found))
+    return features, alike, ranker.relative(vectors, reference).astype(np.float32)
 
 
 def _spreads(rows: np.ndarray) -> np.ndarray:

@@ -50,6 +50,8 @@ class Looks(msgspec.Struct, frozen=True):
     weights: list[float]  # on a vector, less the image's usual one
     look_alikes_weight: float
     usual_look_alikes: float
+    trend: list[float] = []  # weights on a vector as it is, whatever its image
+    usual_trend: float = 0
 
 
 class Ranker(msgspec.Struct, frozen=True):
@@ -89,6 +91,8 @@ class Ranker(msgspec.Struct, frozen=True):
             learned += relative(directions, reference) @ looks.weights
             alike = look_alikes(found, directions) - looks.usual_look_alikes
             learned += looks.look_alikes_weight * alike
+            if looks.trend:
+                learned += directions @ looks.trend - looks.usual_trend
         # Unlike the other features, DINOv2's do not shift with the size of SAM.
         from_dinov2 = [name in features.DINOV2 for name in self.features]
         distances = (scene / usual_spreads)[from_dinov2]

@@ -17,7 +17,7 @@ NAMES = [f"{n:03d}.png" for n in range(30)]
 KNOWN, UNKNOWN = range(8), range(8, 11)
 
 
-def made_up_run(folder, names=NAMES):
+def made_up_run(folder, names=NAMES, looks=None):
     rng, found = np.random.default_rng(0), {}
     for name in names:
         features = rng.normal(size=(len(CELLS), len(WEIGHTS)))
@@ -26,6 +26,8 @@ def made_up_run(folder, names=NAMES):
             rle | {"features": list(row), "score": rng.uniform(0.85, 1)}
             for rle, row in zip(CELLS, features, strict=True)
         ]
+        for mask, look in zip(found[name], looks or (), strict=False):
+            mask["appearance"] = look + rng.integers(-3, 4, len(look))
     return make_run(folder / "run", make_pool(folder / "pool", names), found, preset="ranked")
 
 
@@ -49,6 +51,17 @@ def test_it_fits_known_objects_and_finds_unknown_ones(tmp_path):
     assert pseudo(made_up_run(tmp_path), truth, known="voc")[0] == "fitted"
     score = sos_ray.score(tmp_path / "out.json", truth, known="voc")
     assert score["precision"] > 90 and score["recall"] > 30
+
+
+def test_a_fit_learns_that_things_look_unlike_scenery_and_not_how_the_known_class_looks(tmp_path):
+    thing, scenery, known, unknown = np.eye(4, 384)
+    looks = [100 * thing + 30 * (known if cell in KNOWN else unknown) for cell in range(11)]
+    run = made_up_run(tmp_path, looks=looks + [100 * scenery] * (len(CELLS) - 11))
+    pseudo(run, originals(tmp_path / "mine.json", KNOWN))
+    fitted = Ranker.read(Location.of(next(run.glob("rankers/*.json"))))
+    assert fitted.origin == "fitted"
+    trend = fitted.looks.trend
+    assert (thing - scenery) @ trend > 10 * abs((known - unknown) @ trend) > 0
 
 
 def test_unknown_annotations_do_not_leak(tmp_path):
