@@ -31,19 +31,14 @@ class Recipe(NamedTuple):
     l2_penalty: float  # on the mean loss, so that it does not fade with more data
     looks_scale: float  # of the appearance vectors. At 0, they only smooth the other inputs' result
     scene_scale: float  # of the features' averages over the image
-    crowd_bonus: float  # for look-alikes, beyond what is learned: few people annotate every window
     trend_spread: float  # of `_trend`, beside a spread of 1 for all else
     recall: float  # at the cut-off, of the masks that match
 
 
-FOR_FEW_CLASSES = Recipe(
-    0.4, looks_scale=0, scene_scale=0.6, crowd_bonus=0, trend_spread=0.45, recall=0.62
-)
+FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, trend_spread=0.55, recall=0.56)
 """With more freedom, it would learn the known classes' own looks, and find fewer of the others."""
 
-FOR_MANY_CLASSES = Recipe(
-    0.1, looks_scale=4, scene_scale=1, crowd_bonus=0.1, trend_spread=0.3, recall=0.65
-)
+FOR_MANY_CLASSES = Recipe(0.1, looks_scale=4, scene_scale=1, trend_spread=0.3, recall=0.72)
 
 
 class Example(NamedTuple):
@@ -111,7 +106,6 @@ def fit(
     vectors = np.concatenate([*map(_vectors, tables)])
     trend = (recipe.trend_spread * _trend(vectors, logits())).round(4)
     usual_trend = round(float((trends := vectors @ trend).mean()), 4)
-    slopes[2] += recipe.crowd_bonus
     alike_weight, usual_alike = round(slopes[2].item(), 4), round(float(alike.mean()), 4)
     cut_off = np.quantile((logits() + trends - usual_trend)[matches], 1 - recipe.recall)
     offset = round(float(alike_weight * usual_alike - cut_off), 4)
