@@ -12,7 +12,7 @@ import sos_ray
 from benchmarks.common import subset
 from sos_ray.config import MergeSettings
 from sos_ray.curation import fitting
-from sos_ray.curation.ranker import shipped_name
+from sos_ray.curation.ranker import Ranker, shipped_name
 from sos_ray.executor import session
 from sos_ray.formats import jsonio
 from sos_ray.stages.pairing import examples, matched
@@ -37,6 +37,17 @@ def known_objects(run: Run, truth: Path, known: str | list[str] = "all") -> list
     return examples(run, matched(run, run.listing(), truth, MergeSettings(known=known), False))
 
 
+def for_users(coco: list[fitting.Example], others: list[fitting.Example], run: Run) -> Ranker:
+    """With many classes, a ranker may go by their looks.
+
+    SAM 2 finds fewer objects, so a larger share of them is kept. On images of another kind, the
+    first SAM's own score does better than what is learned of them, and SAM 2's does worse.
+    """
+    recall, familiar = (0.72, None) if run.manifest.is_sam2() else (0.62, len(coco))
+    recipe = fitting.Recipe(0.1, looks_scale=4, scene_scale=1, recall=recall)
+    return fitting.fit(coco + others, [], recipe, familiar)
+
+
 def main(
     data: Annotated[Path, typer.Argument(help="Holds images/ and fit.json, of COCO.")],
     work: Path,
@@ -59,7 +70,7 @@ def main(
             others += known_objects(labeled(each / "images", own, folder, preset), own)
     rankers = {
         True: fitting.fit(known_objects(run, truth, "voc"), []),
-        False: fitting.fit(known_objects(run, truth) + others, [], fitting.FOR_MANY_CLASSES),
+        False: for_users(known_objects(run, truth), others, run),
     }
     for voc, ranker in rankers.items():
         file = files("sos_ray.curation") / shipped_name(run.manifest.is_sam2(), voc)

@@ -13,7 +13,7 @@ import typer
 
 import sos_ray
 from benchmarks.common import subset, table
-from benchmarks.fit_ranker import known_objects
+from benchmarks.fit_ranker import for_users, known_objects
 from sos_ray.curation import fitting
 from sos_ray.curation.ranker import Ranker
 from sos_ray.evaluation.pseudo import figures
@@ -60,7 +60,7 @@ def main(work: Path, domains: list[str], preset: str = "ranked") -> None:
         return fitting.fit(examples, [])
 
     def many(examples: list[fitting.Example]) -> Ranker:
-        return fitting.fit(examples + others, [], fitting.FOR_MANY_CLASSES)
+        return for_users(examples, others, run)
 
     halves = [of_voc + rest[::2], of_voc + rest[1::2]]
     rows = {

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from sos_ray import masks
 from sos_ray.curation import ranker
@@ -23,22 +24,20 @@ LEAST_IMAGES = 20
 _MATCH_IOU, _NO_MATCH_IOU = 0.5, 0.4
 _LOOK_ALIKES_SCALE = 2
 _SMOOTHING = 0.0035  # an L2 penalty, for each mask
+_TREND_SPREAD = 0.55  # beside a spread of 1 for all else
 
 
 class Recipe(NamedTuple):
     """A scale is that of some inputs, beside features of spread 1. A larger one frees them more."""
 
     l2_penalty: float  # on the mean loss, so that it does not fade with more data
-    looks_scale: float  # of the appearance vectors. At 0, they only smooth the other inputs' result
+    looks_scale: float  # of the appearance vectors. At 0, they only follow the other inputs' result
     scene_scale: float  # of the features' averages over the image
-    trend_spread: float  # of `_trend`, beside a spread of 1 for all else
     recall: float  # at the cut-off, of the masks that match
 
 
-FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, trend_spread=0.55, recall=0.56)
+FOR_FEW_CLASSES = Recipe(0.4, looks_scale=0, scene_scale=0.6, recall=0.56)
 """With more freedom, it would learn the known classes' own looks, and find fewer of the others."""
-
-FOR_MANY_CLASSES = Recipe(0.1, looks_scale=4, scene_scale=1, trend_spread=0.3, recall=0.72)
 
 
 class Example(NamedTuple):
@@ -80,12 +79,17 @@ def shortfall(examples: Sequence[Example]) -> str | None:
 
 
 def fit(
-    examples: Sequence[Example], classes: list[str], recipe: Recipe = FOR_FEW_CLASSES
+    examples: Sequence[Example],
+    classes: list[str],
+    recipe: Recipe = FOR_FEW_CLASSES,
+    familiar: int | None = None,
 ) -> Ranker:
+    """On an image that is unlike the first `familiar` examples, SAM's own score will decide."""
     tables = [each.found for each in examples]
     features, alike, directions = map(np.concatenate, zip(*map(_inputs, tables), strict=True))
     means = np.array([each.feature_columns(NAMES)[ranker.inner(each)].mean(0) for each in tables])
-    usual, usual_spreads, spreads = means.mean(0).round(4), _spreads(means), _spreads(features)
+    usual, usual_spreads = means[:familiar].mean(0).round(4), _spreads(means[:familiar])
+    spreads = _spreads(features)
     scenes = ranker.standardised(means - usual, usual_spreads).repeat([*map(len, tables)], 0)
     inputs = [ranker.standardised(features, spreads), scenes, alike[:, None], directions]
     scales = [1, recipe.scene_scale, _LOOK_ALIKES_SCALE, recipe.looks_scale]
@@ -103,15 +107,18 @@ def fit(
         slopes[3] = Ridge(_SMOOTHING * len(matches)).fit(directions, logits()).coef_
     spread = logits().std() or 1
     slopes = [(each.astype(float) / spread).round(4) for each in slopes]
-    vectors = np.concatenate([*map(_vectors, tables)])
-    trend = (recipe.trend_spread * _trend(vectors, logits())).round(4)
-    usual_trend = round(float((trends := vectors @ trend).mean()), 4)
     alike_weight, usual_alike = round(slopes[2].item(), 4), round(float(alike.mean()), 4)
-    cut_off = np.quantile((logits() + trends - usual_trend)[matches], 1 - recipe.recall)
+    looks, ranks = Looks(slopes[3].tolist(), alike_weight, usual_alike), logits()
+    if not recipe.looks_scale:
+        vectors = np.concatenate([*map(_vectors, tables)])
+        trend = (_TREND_SPREAD * _trend(vectors, ranks)).round(4)
+        usual_trend = round(float(vectors.mean(0) @ trend), 4)
+        looks = replace(looks, trend=trend.tolist(), usual_trend=usual_trend)
+        ranks += vectors @ trend - usual_trend
+    cut_off = np.quantile(ranks[matches], 1 - recipe.recall)
     offset = round(float(alike_weight * usual_alike - cut_off), 4)
     numbers = np.column_stack([slopes[0], spreads, usual, usual_spreads, slopes[1]]).round(4)
     terms = {name: Term(*each) for name, each in zip(NAMES, numbers.tolist(), strict=True)}
-    looks = Looks(slopes[3].tolist(), alike_weight, usual_alike, trend.tolist(), usual_trend)
     return Ranker(ranker.FORMAT_VERSION, "fitted", classes, offset, terms, looks, "inner")
 
 

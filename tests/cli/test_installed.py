@@ -56,7 +56,7 @@ def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
     assert len(list(out.glob("overlays/*"))) == 4 and (out / "model/model.safetensors").is_file()
     assert len(list(out.glob("model/pictures/*"))) == 4
     found = sos_ray.Detector.load(out / "model").table(out / "images/coins.png")
-    # Ten of the 24 coins are labeled.
+    # Most of the 24 coins are labeled.
     assert 7 <= (found.scores >= 0.5).sum() <= 30 and 1000 < np.median(found.areas[:10]) < 3500
     addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', (tmp_path / "trace").read_text())
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
