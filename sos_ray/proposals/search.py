@@ -1,7 +1,8 @@
 """A wide search for candidates: later prompts go where the earlier ones have found little.
 
 An adaptive search ends when a round finds next to nothing new. Where the rounds kept finding, the
-image is crowded, and further rounds go to the look-alikes of what was found.
+image is crowded, and further rounds go to the look-alikes of what was found. The first rounds
+favour what is rare, and so miss rows of one thing: any image gets a short trial of look-alikes.
 """
 
 from collections.abc import Callable
@@ -22,11 +23,12 @@ from sos_ray.proposals.sampling import NO_PROMPTS, Draws, from_map, pixels_at
 
 ROUNDS = 3
 _CROWD_ROUNDS = 6  # at most, each with half of `later_prompts`
+_TRIAL_SHARE = 1 / 8  # of `later_prompts`
 _SPACING = 10
 _SAME_OBJECT = 0.5  # IoU
 _GOOD_SCORE = 0.4  # of the way from `min_score` to 1
 # Of some prompts, the share that found a good mask of something new.
-_EXHAUSTED, _STILL_FINDING = 0.05, 0.16
+_EXHAUSTED, _STILL_FINDING, _TRIAL_PASSED = 0.05, 0.16, 0.5
 
 
 @dataclass
@@ -64,12 +66,12 @@ def search_further(
     searches = [_Search(each, floor + _GOOD_SCORE * (1 - floor)) for each in found]
     first_later = [len(each.points) for each in found]
 
-    def ask(points: Callable[[int], np.ndarray], least_share: float) -> None:
+    def ask(points: Callable[[int], np.ndarray], least_shares: list[float]) -> None:
         before = [len(each.points) for each in found]
         segment([NO_PROMPTS.points if s.is_over else points(n) for n, s in enumerate(searches)])
         if ranking.adaptive_search:
-            for search, first in zip(searches, before, strict=True):
-                search.end_below(least_share, first)
+            for search, share, first in zip(searches, least_shares, before, strict=True):
+                search.end_below(share, first)
 
     def unexplored(count: int, n: int) -> np.ndarray:
         rules = settings.prior.model_copy(
@@ -77,19 +79,24 @@ def search_further(
         )
         return from_map(_unexplored(found[n], interests[n]), batch[n].size, rules, draws[n]).points
 
-    def alike(n: int) -> np.ndarray:
-        return look_alikes.points(
-            found[n], searches[n].good(), patches[n], ranking.later_prompts // 2
-        )
+    def alike(shares: list[float], n: int) -> np.ndarray:
+        most = int(shares[n] * ranking.later_prompts)
+        return look_alikes.points(found[n], searches[n].good(), patches[n], most)
 
     interests = [(each.attention.amax(0) * each.rarity).cpu().numpy() for each in patches]
     for share in np.array_split(np.arange(ranking.later_prompts), ROUNDS):
-        ask(partial(unexplored, len(share)), _EXHAUSTED)
-    if ranking.adaptive_search:
-        for search, first in zip(searches, first_later, strict=True):
-            search.end_below(_STILL_FINDING, first)
-        for _ in range(_CROWD_ROUNDS):
-            ask(alike, _STILL_FINDING)
+        ask(partial(unexplored, len(share)), [_EXHAUSTED] * len(found))
+    if not ranking.adaptive_search:
+        return
+    for search, first in zip(searches, first_later, strict=True):
+        search.end_below(_STILL_FINDING, first)
+    on_trial = np.array([search.is_over for search in searches])
+    for search in searches:
+        search.is_over = False
+    for _ in range(_CROWD_ROUNDS):
+        sizes = np.where(on_trial, _TRIAL_SHARE, 1 / 2).tolist()
+        ask(partial(alike, sizes), np.where(on_trial, _TRIAL_PASSED, _STILL_FINDING).tolist())
+        on_trial[:] = False
 
 
 def _unexplored(found: Candidates, interest: np.ndarray) -> np.ndarray:

@@ -52,11 +52,12 @@ def test_the_installed_demo_runs_and_stays_on_loopback(site, tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     out = tmp_path / "sos-ray-demo"
     assert str(out / "report/index.html") in done.stdout
-    assert len(load(out / "merged.json")["annotations"]) >= 8
+    merged = load(out / "merged.json")
+    (coins,) = (each["id"] for each in merged["images"] if each["file_name"] == "coins.png")
+    assert 19 <= sum(each["image_id"] == coins for each in merged["annotations"]) <= 30  # of 24
     assert len(list(out.glob("overlays/*"))) == 4 and (out / "model/model.safetensors").is_file()
     assert len(list(out.glob("model/pictures/*"))) == 4
     found = sos_ray.Detector.load(out / "model").table(out / "images/coins.png")
-    # Most of the 24 coins are labeled.
     assert 7 <= (found.scores >= 0.5).sum() <= 30 and 1000 < np.median(found.areas[:10]) < 3500
     addresses = re.findall(r'inet_(?:addr|pton)\([^"]*"([^"]+)"', (tmp_path / "trace").read_text())
     assert addresses and set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
