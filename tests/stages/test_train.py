@@ -71,8 +71,7 @@ def test_a_grown_pool_and_a_new_class_go_on_from_the_model(trained, folder):
 def test_a_scheduled_run_starts_from_its_last_model(trained, folder, tmp_path):
     shutil.copytree(folder / "model", tmp_path / "out/model")
     grown = toy_set(folder, "grown.json", range(44))
-    content = {"method": "mask-rcnn", "out": str(tmp_path / "out")}
-    content["train"] = BRIEF | {"iterations": 60}
+    content = {"method": "mask-rcnn", "out": str(tmp_path / "out"), "train": BRIEF}
     content["data"] = {"images": str(folder / "images"), "annotations": str(grown)}
     config = save(tmp_path / "a.yaml", content)
     summary = sos_ray.run(config)["train"]
