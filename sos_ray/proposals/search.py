@@ -38,6 +38,7 @@ class _Search:
     found: Candidates
     good_score: float
     is_over: bool = False
+    is_on_trial: bool = False  # for the next round alone
 
     def good(self) -> np.ndarray:
         return np.flatnonzero(np.array(self.found.scores) >= self.good_score)
@@ -66,12 +67,13 @@ def search_further(
     searches = [_Search(each, floor + _GOOD_SCORE * (1 - floor)) for each in found]
     first_later = [len(each.points) for each in found]
 
-    def ask(points: Callable[[int], np.ndarray], least_shares: list[float]) -> None:
+    def ask(points: Callable[[int], np.ndarray], least_share: float) -> None:
         before = [len(each.points) for each in found]
         segment([NO_PROMPTS.points if s.is_over else points(n) for n, s in enumerate(searches)])
         if ranking.adaptive_search:
-            for search, share, first in zip(searches, least_shares, before, strict=True):
-                search.end_below(share, first)
+            for search, first in zip(searches, before, strict=True):
+                search.end_below(_TRIAL_PASSED if search.is_on_trial else least_share, first)
+                search.is_on_trial = False
 
     def unexplored(count: int, n: int) -> np.ndarray:
         rules = settings.prior.model_copy(
@@ -79,24 +81,20 @@ def search_further(
         )
         return from_map(_unexplored(found[n], interests[n]), batch[n].size, rules, draws[n]).points
 
-    def alike(shares: list[float], n: int) -> np.ndarray:
-        most = int(shares[n] * ranking.later_prompts)
+    def alike(n: int) -> np.ndarray:
+        most = int(ranking.later_prompts * (_TRIAL_SHARE if searches[n].is_on_trial else 1 / 2))
         return look_alikes.points(found[n], searches[n].good(), patches[n], most)
 
     interests = [(each.attention.amax(0) * each.rarity).cpu().numpy() for each in patches]
     for share in np.array_split(np.arange(ranking.later_prompts), ROUNDS):
-        ask(partial(unexplored, len(share)), [_EXHAUSTED] * len(found))
+        ask(partial(unexplored, len(share)), _EXHAUSTED)
     if not ranking.adaptive_search:
         return
     for search, first in zip(searches, first_later, strict=True):
         search.end_below(_STILL_FINDING, first)
-    on_trial = np.array([search.is_over for search in searches])
-    for search in searches:
-        search.is_over = False
+        search.is_on_trial, search.is_over = search.is_over, False
     for _ in range(_CROWD_ROUNDS):
-        sizes = np.where(on_trial, _TRIAL_SHARE, 1 / 2).tolist()
-        ask(partial(alike, sizes), np.where(on_trial, _TRIAL_PASSED, _STILL_FINDING).tolist())
-        on_trial[:] = False
+        ask(alike, _STILL_FINDING)
 
 
 def _unexplored(found: Candidates, interest: np.ndarray) -> np.ndarray:
