@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 import sos_ray
-from benchmarks.common import half
+from benchmarks.common import half, subset
 
 _AUTHORS: dict[str, Any] = {"label.preset": "authors"}
 _SEARCH = {"label.ranking": False, "label.max_overlap": 0.3, "merge.max_per_image": 10}
@@ -37,17 +37,21 @@ def main(
     annotations: Path | None = None,
     images: int | None = None,
     embeddings: Path | None = None,
+    actors: int | None = None,
 ) -> None:
     """DATA holds images/ and instances.json of COCO. VOC is known.
 
     --annotations names the images to score, in place of a --split of instances.json.
     """
-    annotations = annotations or half(data, split, work, images)
-    work.mkdir(parents=True, exist_ok=True)
+    if annotations:
+        content = json.loads(annotations.read_text())
+        annotations = subset(content, content["images"][:images], work / annotations.name)
+    else:
+        annotations = half(data, split, work, images)
     config = {
         "out": work,
         "data": {"images": data / "images", "annotations": annotations, "pool": "annotations"},
-        "label": {"embeddings": embeddings},
+        "label": {"embeddings": embeddings, "actors": actors},
         "merge": {"known": "voc", "refit": True},
         "study": {"arms": {name: ARMS[name] for name in arms}, "unet": {"iterations": 150}},
     }
