@@ -118,6 +118,11 @@ def boxes(rles: Sequence[Rle]) -> np.ndarray:
     return coco_mask.toBbox(list(rles)) if rles else np.zeros((0, 4))
 
 
+def box_lengths(boxes: np.ndarray) -> np.ndarray:
+    """(n,): the side of a square as large as each box."""
+    return np.sqrt(boxes[:, 2:].prod(1))
+
+
 def iou(
     a: Sequence[Rle] | np.ndarray, b: Sequence[Rle] | np.ndarray, crowd: Sequence[bool] = ()
 ) -> np.ndarray:

@@ -22,9 +22,14 @@ class Guesses:
     classes: np.ndarray  # indices into `Namer.names`
     confidences: np.ndarray
 
-    def best_first(self, least: float) -> np.ndarray:
-        """The indices of the masks that reach `least`."""
-        return np.argsort(-self.confidences, kind="stable")[: (self.confidences >= least).sum()]
+    def one_per_object(self, found: MaskTable, least: float, max_overlap: float) -> np.ndarray:
+        """The indices of masks that reach `least`, the best first."""
+        likely = np.argsort(-self.confidences, kind="stable")[: self.reaching(least)]
+        rles = [found.rle(index) for index in likely.tolist()]
+        return likely[separate(rles, self.classes[likely], max_overlap)]
+
+    def reaching(self, least: float) -> int:
+        return int((self.confidences >= least).sum())
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,12 @@ class Namer:
         self, found: MaskTable, guesses: Guesses, rules: choice.Rules, dropped: Counter[str]
     ) -> MaskTable:
         """The masks to keep, best first, with their class, and with its confidence as the score."""
-        likely = guesses.best_first(self.cut_offs.min())
-        rles = [found.rle(index) for index in likely.tolist()]
-        apart = likely[separate(rles, guesses.classes[likely], rules.max_overlap)]
-        kept = apart[guesses.confidences[apart] >= self.cut_offs[guesses.classes[apart]]]
-        dropped["overlap"] += len(likely) - len(apart)
-        dropped["no_class"] += len(found) - len(likely) + len(apart) - len(kept)
+        least = float(self.cut_offs.min())
+        apart = guesses.one_per_object(found, least, rules.max_overlap)
+        is_sure: np.ndarray = guesses.confidences >= self.cut_offs[guesses.classes]
+        kept = apart[is_sure[apart]]
+        dropped["overlap"] += (repeated := guesses.reaching(least) - len(apart))
+        dropped["no_class"] += len(found) - repeated - len(kept)
         named = replace(
             found.take(kept),
             scores=np.array([round(each, 4) for each in guesses.confidences[kept].tolist()]),

@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from sos_ray.curation import classifier
 from sos_ray.curation.classifier import Classifier, Lesson
-from sos_ray.curation.naming import Guesses, separate
+from sos_ray.curation.naming import Guesses
 from sos_ray.curation.scenes import Scene, lessons_of
 from sos_ray.evaluation.matching import Pairs, match
 from sos_ray.evaluation.pseudo import rates
@@ -62,7 +62,7 @@ class Trials:
         parts = [(np.zeros(0, int), np.zeros(0))]
         for found in filter(len, pool):
             guesses = Guesses(*fitted(classifier.describe(found)))
-            kept = _apart(found, guesses, _LEAST_BELIEVED, max_overlap)
+            kept = guesses.one_per_object(found, _LEAST_BELIEVED, max_overlap)
             parts.append((guesses.classes[kept], guesses.confidences[kept]))
         classes, hits = map(np.concatenate, zip(*parts, strict=True))
         return Trials(classes, _logit(hits), hits, np.bincount(classes, hits, count))
@@ -94,13 +94,6 @@ def _logit(shares: np.ndarray) -> np.ndarray:
     return logit(shares.clip(1e-9, 1 - 1e-9))
 
 
-def _apart(found: MaskTable, guesses: Guesses, least: float, max_overlap: float) -> np.ndarray:
-    """The indices of the masks that reach `least`, one for each object, the best first."""
-    kept = guesses.best_first(least)
-    rles = [found.rle(index) for index in kept.tolist()]
-    return kept[separate(rles, guesses.classes[kept], max_overlap)]
-
-
 def _tested(
     scenes: list[Scene], fitted: Classifier | None, taught: np.ndarray, max_overlap: float
 ) -> Iterator[_Columns]:
@@ -109,7 +102,7 @@ def _tested(
         guesses = Guesses(np.zeros(0, int), np.zeros(0))
         if fitted and scene.lesson:
             guesses = Guesses(*fitted(scene.lesson.numbers))
-        kept = _apart(scene.found, guesses, expit(_CUT_OFFS[0]), max_overlap)
+        kept = guesses.one_per_object(scene.found, expit(_CUT_OFFS[0]), max_overlap)
         fair, overlaps = np.isin(scene.classes, taught), scene.overlaps[kept]
         kept = kept[~scene.unknown[kept] & (overlaps[:, ~fair] < _MATCH_IOU).all(1)]
         classes, none = guesses.classes[kept], np.zeros(len(fair), bool)

@@ -58,7 +58,7 @@ class Guide:
         self._class_weights = np.sqrt(rarity).clip(max=_MOST_CLASS_WEIGHT).astype(np.float32)
         boxes = masks.boxes([rle for view in views for rle in view.objects])
         long_sides = np.array([max(view.picture.size) for view in views for _ in view.objects])
-        self.side = self._side(np.sqrt(boxes[:, 2] * boxes[:, 3]) / long_sides)
+        self.side = self._side(masks.box_lengths(boxes) / long_sides)
         self.tile = need.side_for_objects(boxes, long_sides)  # that the objects call for
         names = dict.fromkeys(view.picture.name for view in views)
         self._folds = {name: n % _FOLDS for n, name in enumerate(names)}

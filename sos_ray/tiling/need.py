@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from sos_ray import masks
+
 _MODEL_SIDE = 1024  # the long side at which SAM sees a picture, and about that of a detector
 # In pixels at that size, by the square root of the area.
 _VANISHING, _WELL_SEEN = 20, 40
@@ -21,7 +23,7 @@ def may_gain(long_side: Any, tile: int = _MODEL_SIDE) -> Any:
 
 def vanish(boxes: np.ndarray, long_sides: Any) -> np.ndarray:
     """(n,) bool: which of these objects are too small to be seen in the whole picture."""
-    return np.sqrt(boxes[:, 2] * boxes[:, 3]) * _MODEL_SIDE < _VANISHING * long_sides
+    return masks.box_lengths(boxes) * _MODEL_SIDE < _VANISHING * long_sides
 
 
 def side_for_objects(boxes: np.ndarray, long_sides: np.ndarray) -> int | None:
@@ -31,7 +33,7 @@ def side_for_objects(boxes: np.ndarray, long_sides: np.ndarray) -> int | None:
     """
     if not len(boxes):
         return None
-    lengths = np.sqrt(boxes[:, 2] * boxes[:, 3])
+    lengths = masks.box_lengths(boxes)
     side = max(_MODEL_SIDE, 64 * int(np.quantile(lengths, 0.25) * _MODEL_SIDE / _WELL_SEEN / 64))
     vanishing = vanish(boxes, long_sides) & may_gain(long_sides, side)
     return side if vanishing.mean() >= 0.25 else None
