@@ -27,6 +27,8 @@ _LOOPBACK_ONLY = {
 # Ray Train asks a dashboard about its actors. Unless told where, it searches the machine's
 # processes for one, and finds other people's. A private Ray has none.
 _NO_DASHBOARD = {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:9"}
+# It also starts a process to watch for spot machines that are taken back.
+_NO_SPOT_MACHINES = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 # Lines of Ray's own that recur in a healthy job, and call for nothing.
 _NOISE = (
     "State API may be temporarily unavailable|has constructor arguments in the object store"
@@ -142,7 +144,8 @@ def connected(meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
                 await_neighbours()
         else:
             stack.enter_context(internals.on_loopback())
-            with replaced(os.environ, variables | _NO_DASHBOARD), internals.quick_start(meanwhile):
+            variables = variables | _NO_DASHBOARD | _NO_SPOT_MACHINES
+            with replaced(os.environ, variables), internals.quick_start(meanwhile):
                 ray.init("local", include_dashboard=False, logging_level=logging.WARNING)
         if callable(on_sigterm) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's would end Ray before the last commit
