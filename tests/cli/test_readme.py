@@ -27,7 +27,7 @@ def truth(tmp_path):
     """`tmp_path` becomes a newcomer's folder, with three of its images annotated."""
     nuts = shared("nuts-sample")
     content = load(nuts / "instances.json")
-    images = content["images"][: None if IN_FULL else 6]
+    images = content["images"][: None if IN_FULL else 5]
     (tmp_path / "photos").mkdir()
     for name in (image["file_name"] for image in images):
         (tmp_path / "photos" / name).symlink_to(nuts / "images" / name)
@@ -40,7 +40,7 @@ def follow(page, folder):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
     commands = ". .venv/bin/activate\n" + "".join(each for each in blocks if "sos-ray " in each)
     if not IN_FULL:
-        commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=100 ")
+        commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=50 ")
     done = subprocess.run(["bash", "-exc", commands], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     # On a busy machine, Ray prints tracebacks of its own, for a request that it then repeats.

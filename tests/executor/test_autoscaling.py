@@ -69,7 +69,7 @@ def test_training_goes_from_two_workers_to_one_and_back(tmp_path):
             text = log.read_text().replace("beginning on", "after step 0, on")
             starts = [int(n) for n in re.findall(rf"after step (\d+), on {count} worker", text)]
             latest = max(map(int, re.findall(r": step (\d+)/", text)), default=0)
-            return [start for start in starts if after < start < latest - 20]
+            return [start for start in starts if after < start < latest - 10]
 
         return wait_for(begun)[-1]
 

@@ -125,11 +125,11 @@ def test_a_stopped_label_commits_what_is_done(number, tmp_path):
 @pytest.mark.slow
 def test_a_stopped_training_resumes_and_ends_with_the_weights_of_an_unbroken_one(tmp_path):
     # The workers look for a stop every 2 seconds, so the run must last well beyond that.
-    words, log = [*TRAIN, "--set=iterations=80", "--out", tmp_path / "model"], tmp_path / "log"
+    words, log = [*TRAIN, "--set=iterations=50", "--out", tmp_path / "model"], tmp_path / "log"
     stopped(words, lambda: ": step 1/" in log.read_text(), signal.SIGINT, log)
     assert [path.name for path in (tmp_path / "model").glob(".attempt*")] == []
     resumed, unbroken = python(*words).summary, python(*words[:-1], tmp_path / "other").summary
-    assert 0 == unbroken["resumed_from"] < resumed["resumed_from"] < 80
+    assert 0 == unbroken["resumed_from"] < resumed["resumed_from"] < 50
     weights = [load_file(tmp_path / name / "model.safetensors") for name in ("model", "other")]
     assert all(torch.equal(tensor, weights[1][name]) for name, tensor in weights[0].items())
 

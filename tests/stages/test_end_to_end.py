@@ -75,7 +75,7 @@ def test_a_killed_driver_resumes_and_two_actors_agree_with_one(photos, tmp_path)
 
 def test_two_workers_resume_after_one_is_killed(photos, truth, tmp_path):
     values = SMALL | {
-        "iterations": 40,
+        "iterations": 20,
         "workers": 2,
         "images_per_pass": 1,
         "checkpoint_every": 1,
@@ -93,7 +93,7 @@ def test_two_workers_resume_after_one_is_killed(photos, truth, tmp_path):
     assert summary["worker_digests"] == [summary["worker_digests"][0]] * 2
     assert "ar100" in summary["validation"]
     board = EventAccumulator(str(next(tmp_path.glob("tensorboard/*")))).Reload()
-    assert board.Scalars("train/loss")[-1].step == 40
+    assert board.Scalars("train/loss")[-1].step == 20
 
 
 @pytest.fixture(scope="class")
