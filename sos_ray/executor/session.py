@@ -29,10 +29,11 @@ _LOOPBACK_ONLY = {
 _NO_DASHBOARD = {"RAY_API_SERVER_ADDRESS": "http://127.0.0.1:9"}
 # It also starts a process to watch for spot machines that are taken back.
 _NO_SPOT_MACHINES = {"RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
-# Lines of Ray's own that recur in a healthy job, and call for nothing.
+# Lines that recur in a healthy job, and call for nothing: Ray's, and Triton's as an actor ends.
 _NOISE = (
     "State API may be temporarily unavailable|has constructor arguments in the object store"
     "|Reporting training result|Setting up process group|world_rank=|training worker group of size"
+    r"|nanobind|- leaked (instance|type|function)|- \.\.\. skipped remainder"
 )
 _PROGRESS = ": (step|resuming|beginning|at this) "  # lines of ours that Ray would take for repeats
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
