@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from sos_ray.curation import classifier
-from sos_ray.curation.classifier import Classifier, Lesson
+from sos_ray.curation.classifier import Lesson
 from sos_ray.curation.naming import Namer
 from sos_ray.curation.scenes import Scene, lessons_of, without_undrawn
 from sos_ray.curation.trials import FOLDS, Trials
@@ -22,7 +22,6 @@ ENOUGH_TO_TEST_ON = 3
 
 _LONE_IMAGE_MARGIN = 1.0  # other images are less like it than its strips are like each other
 _BELIEF_MARGIN = 1.3  # from few verdicts, a classifier doubts the objects that it has not seen
-_WRONG_PER_RIGHT = 3  # verdicts, up to which that margin is enough
 _ENOUGH_EXAMPLES, _GOOD_F1 = 10, 60
 # Most of a pool is background, and verdicts show little of it. So some of its masks are taught as
 # background unseen, at a weight that any verdict outweighs.
@@ -87,8 +86,6 @@ def learn(
     if is_tested:
         trials = Trials.on_hidden(whole, always, len(names), max_overlap)
     else:
-        wrong = sum(len(example.wrong) for example, _ in examples)
-        fitted = _despite_rejections(fitted, wrong, counts.total())
         trials = Trials.by_belief(fitted, pool(), len(names), max_overlap)
     cut_offs = trials.cut_offs(_LONE_IMAGE_MARGIN * is_lone if is_tested else _BELIEF_MARGIN)
     if not is_tested:
@@ -109,12 +106,6 @@ def learn(
         {name: expected(counts[name], [index]) for index, name in enumerate(names)},
         is_tested,
     )
-
-
-def _despite_rejections(fitted: Classifier, wrong: int, right: int) -> Classifier:
-    """Someone who first rejects many groups has shown what is wrong, not that objects are rare."""
-    surplus = max(wrong / (_WRONG_PER_RIGHT * right), 1)
-    return replace(fitted, offsets=fitted.offsets + np.log(surplus))
 
 
 def _background(pool: Sequence[MaskTable]) -> list[Lesson]:

@@ -12,7 +12,7 @@ from PIL import Image
 import sos_ray
 from benchmarks.reviewer import Reviewer, serving
 from sos_ray.formats import coco
-from tests.support.orchard import CLASSES, Orchard, scene
+from tests.support.orchard import CLASSES, Orchard
 from tests.support.tools import cli, load, make_run, tables_of
 
 
@@ -48,20 +48,6 @@ def test_thirty_actions_name_a_pool_from_no_annotations(orchard):
     assert all(each["pseudo"] for each in confirmed)
     sos_ray.merge(orchard.run, again := orchard.folder / "again.json", find="classes")
     assert again.read_bytes() == out.read_bytes()
-
-
-def test_many_rejections_do_not_drown_the_first_confirmed_masks(tmp_path):
-    orchard = Orchard(tmp_path, scenes=[scene(n, kinds=(0, 3)) for n in range(8)])
-    out = tmp_path / "merged.json"
-    with serving(orchard.run, "--out", out) as server:
-        reviewer = Reviewer(server, orchard.run, orchard.truth)
-        every = [(name, mask) for name, t in reviewer.tables.items() for mask in t.ids.tolist()]
-        right = [e for e in every if reviewer.class_of({"name": e[0], "shapes": [{"id": e[1]}]})]
-        confirmed = [wrong(*each) | {"ruling": "right", "class_name": "apple"} for each in right]
-        rejected = [wrong(*each) for each in every if each not in right]
-        server.post("verdicts", verdicts=rejected[:100] + confirmed[:1])
-        server.post("merge")
-    assert sos_ray.score(out, orchard.truth)["f1"] > 80
 
 
 def test_two_servers_lose_no_verdict_when_they_are_killed(orchard):
