@@ -20,6 +20,11 @@ def half(data: Path, which: str, out: Path, most: int | None = None) -> Path:
     return subset(content, chosen, out / f"{which}{most or ''}.json")
 
 
+def first_images(annotations: Path, most: int, out: Path) -> Path:
+    content = json.loads(annotations.read_text())
+    return subset(content, content["images"][:most], out / f"{annotations.stem}-{most}.json")
+
+
 def subset(content: dict[str, Any], images: list[dict[str, Any]], file: Path) -> Path:
     ids = {image["id"] for image in images}
     annotations = [each for each in content["annotations"] if each["image_id"] in ids]

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 import sos_ray
-from benchmarks.common import half, subset
+from benchmarks.common import first_images, half
 
 _AUTHORS: dict[str, Any] = {"label.preset": "authors"}
 _SEARCH = {"label.ranking": False, "label.max_overlap": 0.3, "merge.max_per_image": 10}
@@ -43,11 +43,11 @@ def main(
 
     --annotations names the images to score, in place of a --split of instances.json.
     """
-    if annotations:
-        content = json.loads(annotations.read_text())
-        annotations = subset(content, content["images"][:images], work / annotations.name)
-    else:
+    work.mkdir(parents=True, exist_ok=True)
+    if not annotations:
         annotations = half(data, split, work, images)
+    elif images:
+        annotations = first_images(annotations, images, work)
     config = {
         "out": work,
         "data": {"images": data / "images", "annotations": annotations, "pool": "annotations"},

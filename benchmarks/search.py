@@ -1,6 +1,5 @@
 """What the adaptive search costs through `sos-ray label`, beside a fixed number of prompts."""
 
-import json
 import tempfile
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import pyarrow.compute
 import pyarrow.parquet
 import typer
 
-from benchmarks.common import command, subset, table
+from benchmarks.common import command, first_images, table
 
 
 def mean_prompts(run: Path) -> float:
@@ -18,9 +17,9 @@ def mean_prompts(run: Path) -> float:
 
 def main(folder: Path, annotations: Path, presets: str = "fast,ranked", images: int = 12) -> None:
     """Takes the first images of ANNOTATIONS, which lie in FOLDER."""
-    content, rows = json.loads(annotations.read_text()), {}
+    rows = {}
     with tempfile.TemporaryDirectory() as work:
-        pool = subset(content, content["images"][:images], Path(work, "pool.json"))
+        pool = first_images(annotations, images, Path(work))
         for preset in presets.split(","):
             row = {}
             for search, is_adaptive in ("fixed", "false"), ("adaptive", "true"):
