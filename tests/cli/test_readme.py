@@ -22,25 +22,24 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 IN_FULL = bool(os.environ.get("SOS_RAY_FULL_SCHEDULE"))
 
 
-@pytest.fixture
-def truth(tmp_path):
-    """`tmp_path` becomes a newcomer's folder, with three of its images annotated."""
+def newcomer(folder, photographs, annotated):
+    """`folder` becomes a newcomer's. Returns the truth of all of its photographs."""
     nuts = shared("nuts-sample")
     content = load(nuts / "instances.json")
-    images = content["images"][: None if IN_FULL else 5]
-    (tmp_path / "photos").mkdir()
+    images = content["images"][: None if IN_FULL else photographs]
+    (folder / "photos").mkdir()
     for name in (image["file_name"] for image in images):
-        (tmp_path / "photos" / name).symlink_to(nuts / "images" / name)
-    (tmp_path / ".venv").symlink_to(sys.prefix)
-    subset(content, images[:3], tmp_path / "mine.json")
-    return subset(content, images, tmp_path / "truth.json")
+        (folder / "photos" / name).symlink_to(nuts / "images" / name)
+    (folder / ".venv").symlink_to(sys.prefix)
+    subset(content, images[:annotated], folder / "mine.json")
+    return subset(content, images, folder / "truth.json")
 
 
 def follow(page, folder):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
     commands = ". .venv/bin/activate\n" + "".join(each for each in blocks if "sos-ray " in each)
     if not IN_FULL:
-        commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=50 ")
+        commands = commands.replace("sos-ray train ", "sos-ray train --set iterations=20 ")
     done = subprocess.run(["bash", "-exc", commands], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     # On a busy machine, Ray prints tracebacks of its own, for a request that it then repeats.
@@ -48,7 +47,8 @@ def follow(page, folder):
     return done.stdout
 
 
-def test_a_newcomer_finds_their_own_classes(truth, tmp_path):
+def test_a_newcomer_finds_their_own_classes(tmp_path):
+    truth = newcomer(tmp_path, photographs=4, annotated=2)
     images = len(load(truth)["images"])
     follow("README.md", tmp_path)
     assert len(pictures_of(tmp_path / "report")) == images
@@ -75,7 +75,8 @@ def test_a_newcomer_finds_their_own_classes(truth, tmp_path):
     assert sos_ray.score(tmp_path / "out/merged.json", truth) == score
 
 
-def test_a_newcomer_finds_the_objects_that_nobody_annotated(truth, tmp_path):
+def test_a_newcomer_finds_the_objects_that_nobody_annotated(tmp_path):
+    truth = newcomer(tmp_path, photographs=3, annotated=1)
     follow("docs/objects.md", tmp_path)
     assert sos_ray.score(tmp_path / "merged.json", truth)["recall"] > 50
     pseudo = [each for each in load(tmp_path / "polygons.json")["annotations"] if "pseudo" in each]

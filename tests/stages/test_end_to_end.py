@@ -189,9 +189,9 @@ class TestOnOneRay:
             truth, photos, model, preset="bottom-up", iterations=3, batch_size=2
         )
         assert trained["losses"].keys() >= {"attraction", "repulsion", "segmentation"}
-        assert (
-            sos_ray.label(photos, run, preset="bottom-up", model=model, min_score=0)["labeled"] == 3
-        )
+        one = save(tmp_path / "one.json", dataset([], NAMES[:1], SIZE))
+        labeled = sos_ray.label(photos, run, one, preset="bottom-up", model=model, min_score=0)
+        assert labeled["labeled"] == 1
         counts = [
             sos_ray.merge(run, tmp_path / "out.json", levels=levels)["pseudo"]
             for levels in ("wholes", "parts", "both")

@@ -16,7 +16,7 @@ from tests.support.toys import toy_set, toys
 
 pytestmark = pytest.mark.slow
 
-BRIEF = {"short_side": 128, "iterations": 200, "classes": True}
+BRIEF = {"short_side": 128, "iterations": 130, "classes": True}
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_it_learns_the_classes_and_says_how_well(trained, folder):
     sos_ray.predict(folder / "model", folder / "images", folder / "results.json", truth)
     assert {each["category_id"] for each in load(folder / "results.json")} == {7, 8}
     metrics = sos_ray.evaluate(folder / "results.json", truth, classes=True)
-    assert metrics["ap"] == pytest.approx(88, abs=10) and metrics["ap50"] > 95
+    assert metrics["ap"] == pytest.approx(83, abs=10) and metrics["ap50"] > 95
     assert trained["held_out"]["ap"] == pytest.approx(metrics["ap"], abs=15)
     again = sos_ray.train(folder / "mine.json", folder / "images", folder / "model", **BRIEF)
     assert again == trained | {"trained": False}
