@@ -70,9 +70,15 @@ def has_onednn(device: torch.device) -> bool:
 
 
 def has_bf16(device: torch.device) -> bool:
+    """Whether bf16 is faster than float32 there.
+
+    Intel's AVX-512 takes bf16 and is slower in it, so those processors need AMX, which a virtual
+    machine may hide. AMD's, which alone have SSE4a, gain from AVX-512's.
+    """
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return has_onednn(device) and internals.cpu_has_bf16()
+    has = torch.cpu.get_capabilities()
+    return has_onednn(device) and (has["amx_bf16"] or (has["avx512_bf16"] and has["sse4a"]))
 
 
 def half_precision(device: torch.device) -> str:

@@ -10,16 +10,6 @@ import torch
 from torch import Tensor
 
 
-def cpu_has_bf16() -> bool:
-    """The public `get_cpu_capability` does not tell AVX-512's extensions apart."""
-    return torch.cpu._is_avx512_bf16_supported()
-
-
-def cpu_has_vnni() -> bool:
-    """As for `cpu_has_bf16`."""
-    return torch.cpu._is_vnni_supported()
-
-
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """The public float32 `linear` always calls MKL, which runs at half speed on AMD."""
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

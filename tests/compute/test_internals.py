@@ -2,7 +2,6 @@
 
 import ast
 import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,13 +11,6 @@ from sos_ray.compute import hardware, internals
 from tests.support.tools import ROOT
 
 on_x86 = pytest.mark.skipif(not hardware.has_onednn(torch.device("cpu")), reason="needs x86")
-
-
-@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux")
-def test_the_processors_features_are_those_that_linux_lists():
-    flags = Path("/proc/cpuinfo").read_text().split()
-    assert internals.cpu_has_bf16() == ("avx512_bf16" in flags)
-    assert internals.cpu_has_vnni() == ("avx512_vnni" in flags)
 
 
 @on_x86

@@ -32,7 +32,7 @@ class Int8Linear(nn.Module):
         self.offset = linear.bias + weight @ mean
         weight = weight * smooth
         # Without VNNI, two u8 x s8 products are added in 16 bits, which larger weights saturate.
-        largest = 127 if internals.cpu_has_vnni() else 64
+        largest = 127 if torch.cpu.get_capabilities()["avx512_vnni"] else 64
         self.scales = _peaks(weight, 1).clamp_min(1e-12) / largest
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
         integers = weight.div_(self.scales[:, None]).round_().to(torch.int8)
