@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -29,3 +30,16 @@ def test_the_processors_features_are_those_that_linux_lists():
 def test_a_processor_takes_bf16_only_where_that_is_faster(features, precision, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {n: n in features for n in FEATURES})
     assert hardware.half_precision(CPU) == precision
+
+
+def test_torchs_threads_flush_subnormal_numbers_if_the_thread_that_starts_them_does():
+    """The training loop counts on it. Ray Train gives that loop a thread of its own."""
+    tiny = torch.full((512, 512), 1e-21)
+
+    def product(flush):
+        torch.set_flush_denormal(flush)
+        return tiny @ tiny
+
+    with ThreadPoolExecutor(1) as plain, ThreadPoolExecutor(1) as flushing:
+        assert plain.submit(product, False).result().all()
+        assert not flushing.submit(product, True).result().any()

@@ -35,6 +35,9 @@ _HELD_OUT = "ap", "ap50", "ar100", "classes"
 def run(config: dict[str, Any]) -> None:
     """Ray Train's entry point. It calls this again on every worker after any of them dies."""
     job: Job = config["job"]
+    # The momentum of unused weights decays into subnormal numbers, on which Intel's processors are
+    # many times slower. It comes before any arithmetic, since threads inherit it as they start.
+    torch.set_flush_denormal(True)
     warnings.filterwarnings("ignore", "Grad strides do not match")  # of 1 x 1 kernels: no cost
     if job.fatal_error.is_file() or job.stop_request.is_file():
         return
