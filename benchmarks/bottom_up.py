@@ -51,7 +51,7 @@ def _figures(file: Path, truth: Path) -> dict[str, float]:
 
 @app.command()
 def nuclei(data: Path, work: Path, embeddings: Path | None = None) -> None:
-    """Every fourth image by id is held out. SAM's presets are also scored on all images."""
+    """Every fourth image by id is held out."""
     content, images, model = (
         json.loads((data / "instances.json").read_text()),
         data / "images",
@@ -70,9 +70,8 @@ def nuclei(data: Path, work: Path, embeddings: Path | None = None) -> None:
             rows[name] = scored(work / name, test)
         table(rows)
         for preset in ("ranked", "authors"):
-            sos_ray.label(images, work / preset, preset=preset, embeddings=embeddings)
+            sos_ray.label(images, work / preset, test, preset=preset, embeddings=embeddings)
             rows[f"{preset}, no cap"] = scored(work / preset, test, max_per_image=10_000)
-            rows[f"{preset}, all images"] = scored(work / preset, data / "instances.json")
     found = [
         {"image_id": image["id"], "pseudo": True, "segmentation": rle}
         for image in ordered[3::4]

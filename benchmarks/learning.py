@@ -7,18 +7,12 @@ from typing import Annotated, Any
 import typer
 
 import sos_ray
-from benchmarks.common import command, subset, table
+from benchmarks.common import command, first_images, subset, table
 
 app = typer.Typer()
 
 _ANNOTATED = 5
-_LABELS: dict[str, dict[str, Any]] = {
-    "fast": {"preset": "fast"},
-    "ranked": {"preset": "ranked"},
-    "authors": {"preset": "authors"},
-    # SAM 2 scores its masks lower, and the authors' floor of 0.9 would leave it few.
-    "authors-tiny": {"preset": "authors", "sam": "sam2-tiny", "min_score": 0.7},
-}
+_COCO_TEST_IMAGES = 195  # the rest of `fit.json` had a part in choosing the recipe
 
 
 def measured(
@@ -30,7 +24,7 @@ def measured(
     metrics = sos_ray.evaluate(results, truth, known=known)
     return (
         {"minutes": training.seconds / 60 if training.output["trained"] else "done before"}
-        | {key: training.output[key] for key in ("images", "iterations", "short_side")}
+        | {key: training.output[key] for key in ("images", "pseudo", "iterations", "short_side")}
         | {key: metrics[key] for key in ("ap", "ap50", "ar100")}
         | {"seconds to predict an image": 1 / predicted["images_per_second"]}
     )
@@ -65,20 +59,20 @@ def facade(
 def coco(
     data: Path,
     work: Path,
-    arms: Annotated[list[str], typer.Argument(help=f"originals, or {', '.join(_LABELS)}")],
-    iterations: int | None = None,
+    arms: Annotated[list[str], typer.Argument(help="originals, or a preset of `label`")],
+    iterations: int = 1800,
 ) -> None:
-    """DATA holds images/, train.json and test.json. VOC is known, and the rest is evaluated."""
-    images, originals = data / "images", data / "train.json"
+    """Trains on DATA/unseen.json with VOC known, and looks for the other classes in fit.json."""
+    images, originals = data / "images", data / "unseen.json"
+    truth = first_images(data / "fit.json", _COCO_TEST_IMAGES, work)
     for arm in arms:
         labels, flags = originals, ["--known", "voc"]
         if arm != "originals":
             labels, flags = work / f"{arm}.json", []
-            sos_ray.label(images, work / f"{arm}-run", originals, **_LABELS[arm])
+            sos_ray.label(images, work / f"{arm}-run", originals, preset=arm)
             sos_ray.merge(work / f"{arm}-run", labels, originals, known="voc")
-        model = work / (f"{arm}-{iterations}" if iterations else arm)
-        flags += [f"--set=iterations={iterations}"] * bool(iterations)
-        table({arm: measured(labels, images, data / "test.json", model, *flags, known="voc")})
+        flags += [f"--set=iterations={iterations}"]
+        table({arm: measured(labels, images, truth, work / arm, *flags, known="voc")})
 
 
 if __name__ == "__main__":

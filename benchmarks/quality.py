@@ -13,15 +13,12 @@ _AUTHORS: dict[str, Any] = {"label.preset": "authors"}
 _SEARCH = {"label.ranking": False, "label.max_overlap": 0.3, "merge.max_per_image": 10}
 ARMS: dict[str, dict[str, Any]] = {
     "authors": _AUTHORS,
-    "authors-fp32": _AUTHORS | {"label.precision": "fp32"},
     "paper": {"label.preset": "paper"},
     "ranked": {},
-    "ranked-shipped": {"merge.ranker": "shipped"},
     "ranked-fixed-search": {"label.adaptive_search": False},
     "ranked-first-round": {"label.later_prompts": 0},
     "unranked-first-round": _SEARCH,
     "fast": {"label.preset": "fast"},
-    "fast-shipped": {"label.preset": "fast", "merge.ranker": "shipped"},
     "grid": _AUTHORS | {"label.prior": "grid", "label.grid_side": 16},
 } | {
     prior: _AUTHORS | {"label.prior": prior}
